@@ -1,0 +1,63 @@
+cmake_minimum_required(VERSION 3.21)
+project(
+  cubemm
+  VERSION 0.1.0
+  DESCRIPTION "MX-quantised grouped matmul for CPUs"
+  LANGUAGES CXX)
+
+option(CUBEMM_TESTS "Build the C++ tests, examples and benchmark" OFF)
+option(CUBEMM_PYTHON "Build the Python extension" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+include(GNUInstallDirs)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+# The kernels say where to fuse a multiply and an add; the compiler must not choose for them.
+add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-interposition)
+
+include(cmake/isa.cmake)
+target_include_directories(cubemm_isa PRIVATE include src)
+
+add_library(
+  cubemm STATIC
+  $<TARGET_OBJECTS:cubemm_isa>
+  src/core/buffer.cpp
+  src/core/cgroup.cpp
+  src/core/executor.cpp
+  src/core/formats.cpp
+  src/cpu/careful.cpp
+  src/cpu/ceilings.cpp
+  src/cpu/dispatch.cpp
+  src/cpu/engine.cpp
+  src/cpu/planner.cpp
+  src/cpu/rows.cpp
+  src/device/checks.cpp
+  src/device/linear.cpp
+  src/device/overlap.cpp
+  src/device/pack.cpp
+  src/device/quantize.cpp)
+add_library(cubemm::cubemm ALIAS cubemm)
+target_compile_features(cubemm PUBLIC cxx_std_20)
+target_include_directories(
+  cubemm
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(cubemm PRIVATE OpenMP::OpenMP_CXX)
+
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
+if(CUBEMM_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(CUBEMM_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,20 @@
+# Each instruction set is one source file with its own flags. src/cpu/x86_features.hpp checks for
+# the same features at run time.
+set(CUBEMM_ISAS portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND CUBEMM_ISAS avx2 avx512 avx512_vnni avx512_bf16 amx)
+endif()
+
+set(flags_avx2 -mavx2 -mfma -mf16c)
+set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(flags_avx512_vnni ${flags_avx512} -mavx512vnni)
+set(flags_avx512_bf16 ${flags_avx512_vnni} -mavx512bf16 -mavx512vbmi)
+set(flags_amx ${flags_avx512_bf16} -mamx-tile -mamx-bf16)
+
+add_library(cubemm_isa OBJECT)
+foreach(isa IN LISTS CUBEMM_ISAS)
+  target_sources(cubemm_isa PRIVATE src/cpu/isa/${isa}.cpp)
+  # Optimised in every build type, so that no shared inline function is emitted with these flags.
+  set_source_files_properties(src/cpu/isa/${isa}.cpp PROPERTIES COMPILE_OPTIONS
+                                                                "-O2;${flags_${isa}}")
+endforeach()

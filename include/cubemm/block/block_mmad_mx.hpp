@@ -1,0 +1,94 @@
+// The block of the GroupedMatmulWithScaleMx policy, over run-time element types.
+#pragma once
+
+#include <algorithm>
+
+#include "cubemm/block/block_loop.hpp"
+#include "cubemm/core/error.hpp"
+#include "cubemm/core/shape.hpp"
+
+namespace cubemm {
+
+/// Scales come in pairs, so every K window is a multiple of this.
+inline constexpr int64_t MXFP_DIVISOR_SIZE = 64;
+
+struct MxL1Params {
+  int64_t kAL1 = 0;
+  int64_t kBL1 = 0;
+  int64_t scaleKL1 = 0;
+};
+
+struct MxMmadParams {
+  GemmShape l0TileShape;
+  MxL1Params l1Params;
+  bool isBias = false;
+  bool enableL0cPingPong = false;
+};
+
+inline void check(const MxMmadParams& params) {
+  const auto& [base_m, base_n, base_k] = params.l0TileShape;
+  const auto& [a_window, b_window, scale_window] = params.l1Params;
+  if (base_m <= 0 || base_n <= 0) {
+    fail("l0TileShape is ", base_m, " x ", base_n, "; expected positive sizes");
+  }
+  const auto require_multiple = [](const char* name, int64_t value, const char* of, int64_t unit) {
+    if (value > 0 && value % unit == 0) return;
+    fail(name, " is ", value, "; expected a positive multiple of ", of, " (", unit, ")");
+  };
+  require_multiple("baseK", base_k, "MXFP_DIVISOR_SIZE", MXFP_DIVISOR_SIZE);
+  require_multiple("kAL1", a_window, "baseK", base_k);
+  require_multiple("kBL1", b_window, "baseK", base_k);
+  const auto [inner, outer] = std::minmax(a_window, b_window);
+  require_multiple("the larger of kAL1 and kBL1", outer, "the smaller", inner);
+  require_multiple("scaleKL1", scale_window, "the larger of kAL1 and kBL1", outer);
+}
+
+template <Engine E, FullLoad kFullLoad = FullLoad::kNone>
+class BlockMmadMx {
+ public:
+  using L1Params = MxL1Params;
+  using MmadParams = MxMmadParams;
+
+  explicit BlockMmadMx(E& engine) : loop_(engine) {}
+
+  /// Takes a group's shape and tiling, and resets the buffer parity.
+  void Init(const GemmShape& problemShape, const MmadParams& params) {
+    loop_.reset(BlockLoop<E>::kPingPong, params.enableL0cPingPong ? 2 : 1);
+    UpdateParamsForNextProblem(problemShape, params);
+  }
+
+  /// Moves on to another group and keeps the buffer parity.
+  void UpdateParamsForNextProblem(const GemmShape& problemShape) {
+    problem_ = problemShape;
+    loop_.unload();
+  }
+
+  /// The same with a new tiling, since one call mixes small and large groups.
+  void UpdateParamsForNextProblem(const GemmShape& problemShape, const MmadParams& params) {
+    check(params);
+    const auto& [base_m, base_n, base_k] = params.l0TileShape;
+    const auto& [a_window, b_window, scale_window] = params.l1Params;
+    tiling_ = {base_m, base_n, base_k, a_window, b_window, scale_window, kFullLoad};
+    has_bias_ = params.isBias;
+    UpdateParamsForNextProblem(problemShape);
+  }
+
+  /// Computes one tile, which the kernel has sliced from the group.
+  void operator()(Product tile) {
+    if (tile.m() > problem_.m || tile.n() > problem_.n || tile.k() != problem_.k) {
+      fail("the tile is ", tile.m(), " x ", tile.n(), " x ", tile.k(), "; expected part of the ",
+           problem_.m, " x ", problem_.n, " x ", problem_.k, " problem, with all of its K");
+    }
+    if (has_bias_ && tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
+    if (!has_bias_) tile.bias = {};
+    loop_(tile, tiling_);
+  }
+
+ private:
+  BlockLoop<E> loop_;
+  BlockTiling tiling_;
+  GemmShape problem_;
+  bool has_bias_ = false;
+};
+
+}  // namespace cubemm

@@ -1,0 +1,26 @@
+// Which kernels run. The choice is made at run time, from the CPU and CUBEMM_MAX_ISA.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "cubemm/core/formats.hpp"
+
+namespace cubemm::cpu {
+
+std::string_view current_isa();
+
+/// The instruction sets that this machine runs, from `portable` upwards.
+std::vector<std::string_view> available_isas();
+
+/// Does what CUBEMM_MAX_ISA does, for later calls. An empty name lifts the cap.
+void set_max_isa(std::string_view name);
+
+/// The kernel family that multiplies these types, such as "amx_bf16" or "avx2_int8".
+std::string_view kernel_name(DType x, DType w, std::optional<DType> activations = {});
+
+/// The kernel families of the current instruction set.
+std::vector<std::string_view> kernel_names();
+
+}  // namespace cubemm::cpu

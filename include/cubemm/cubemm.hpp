@@ -1,0 +1,10 @@
+// The everyday entry point. docs/cpp.md walks through it.
+#pragma once
+
+#include "cubemm/core/error.hpp"
+#include "cubemm/core/executor.hpp"
+#include "cubemm/cpu/isa.hpp"
+#include "cubemm/device/limits.hpp"
+#include "cubemm/device/linear.hpp"
+#include "cubemm/device/pack.hpp"
+#include "cubemm/device/quantize.hpp"

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace cubemm::python {
+
+void bind_linear(nanobind::module_& module);
+void bind_tensors(nanobind::module_& module);
+
+}  // namespace cubemm::python

@@ -1,0 +1,93 @@
+#include "operand.hpp"
+
+#include <nanobind/stl/string_view.h>
+
+#include "cubemm/core/error.hpp"
+#include "cubemm/device/limits.hpp"
+
+namespace cubemm::python {
+
+namespace {
+
+/// Set once, while cubemm is imported. Interned names make the attribute look-ups quick.
+struct {
+  nb::handle type, data, scales, format, k;
+} mx_tensor;
+
+bool is_mx_tensor(nb::handle object) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(mx_tensor.type.ptr()));
+}
+
+/// Reads the arrays afresh on each call, because PyTorch may move a tensor's storage.
+ImportedOperand import_mx(const char* name, nb::handle object, Fold fold) {
+  Array data(name, object.attr(mx_tensor.data));
+  Array scales(name, object.attr(mx_tensor.scales));
+  data.require_bytes();
+  scales.require_bytes();
+  const auto k = nb::cast<int64_t>(object.attr(mx_tensor.k));
+  View elements = data.view(parse_format("format", object.attr(mx_tensor.format)), fold);
+  data.require_shape(data.shape().with_last(storage_bytes(elements.type, k)));
+  elements.cols = k;
+  const View scale_codes = scales.view(DType::kE8M0, fold);
+  return {{elements, scale_codes},
+          data.shape().with_last(k),
+          data.library(),
+          {data.object(), scales.object()}};
+}
+
+}  // namespace
+
+void register_mx_tensor(nb::handle type) {
+  mx_tensor = {type.inc_ref(), PyUnicode_InternFromString("data"),
+               PyUnicode_InternFromString("scales"), PyUnicode_InternFromString("format"),
+               PyUnicode_InternFromString("k")};
+}
+
+DType parse_format(const char* name, nb::handle text, bool or_int8) {
+  std::string_view wanted;
+  if (!nb::try_cast(text, wanted)) {
+    fail<TypeError>(name, " is a ", class_of(text), "; expected a format's name");
+  }
+  if (or_int8 && wanted == name_of(DType::kInt8)) return DType::kInt8;
+  for (size_t index = 0; index < kMxFormats.size(); ++index) {
+    if (wanted == kMxFormats[index].name) return static_cast<DType>(index);
+  }
+  std::string names = or_int8 ? "int8" : "";
+  for (const MxFormat& format : kMxFormats) names.append(names.empty() ? "" : ", ").append(format.name);
+  fail(name, " is ", nb::repr(text).c_str(), "; expected one of ", names);
+}
+
+ImportedOperand import_operand(const char* name, nb::handle object, Fold fold) {
+  ImportedOperand imported;
+  if (is_mx_tensor(object)) {
+    imported = import_mx(name, object, fold);
+  } else {
+    Array array(name, object);
+    imported.operand = array.view(array.float_type(), fold);
+    imported.shape = array.shape();
+    imported.library = array.library();
+    imported.owners[0] = array.object();
+  }
+  check_operand(name, imported.operand);
+  return imported;
+}
+
+ImportedOperand import_weights(nb::handle object, int least, int most) {
+  ImportedOperand imported;
+  if (nb::isinstance<PackedWeight>(object)) {
+    const auto& packed = nb::cast<const PackedWeight&>(object);
+    imported = {packed.operand, packed.shape, Library::kNumpy, {nb::borrow(object)}};
+  } else if (is_mx_tensor(object)) {
+    imported = import_operand("w", object, Fold::kStack);
+  } else {
+    fail<TypeError>("w is a ", class_of(object),
+                    "; expected an MXTensor (see cubemm.quantize) or a PackedWeight");
+  }
+  if (imported.shape.rank < least || imported.shape.rank > most) {
+    fail("w has shape ", imported.shape.text(), "; expected ",
+         least == 3 ? "[G, N, K]" : most == 2 ? "[N, K]" : "[N, K] or [G, N, K]");
+  }
+  return imported;
+}
+
+}  // namespace cubemm::python

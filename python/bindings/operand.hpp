@@ -1,0 +1,37 @@
+// Python's arrays, MXTensors and packed weights as the library's operands.
+#pragma once
+
+#include <memory>
+
+#include "array.hpp"
+#include "cubemm/device/pack.hpp"
+
+namespace cubemm::python {
+
+/// cubemm.PackedWeight: some or all groups of a PackedWeights.
+struct PackedWeight {
+  std::shared_ptr<const PackedWeights> owner;
+  Operand operand;
+  Dims shape;
+};
+
+struct ImportedOperand {
+  Operand operand;
+  Dims shape;
+  Library library = Library::kNumpy;
+  /// Keeps the memory alive while the GIL is released.
+  std::array<nb::object, 2> owners;
+};
+
+ImportedOperand import_operand(const char* name, nb::handle object, Fold fold);
+
+/// An MXTensor or PackedWeight with `least` to `most` axes.
+ImportedOperand import_weights(nb::handle object, int least, int most);
+
+/// An MX format by name; with `or_int8`, "int8" too.
+DType parse_format(const char* name, nb::handle text, bool or_int8 = false);
+
+/// Tells the bindings which Python class MXTensor is.
+void register_mx_tensor(nb::handle type);
+
+}  // namespace cubemm::python

@@ -1,0 +1,105 @@
+// quantize, dequantize and pack.
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include "bindings.hpp"
+#include "cubemm/core/error.hpp"
+#include "cubemm/device/limits.hpp"
+#include "cubemm/device/quantize.hpp"
+#include "operand.hpp"
+
+namespace cubemm::python {
+
+namespace {
+
+ScaleRounding parse_scale_rounding(nb::handle text) {
+  constexpr std::array kNames{"floor", "ceil", "rceil", "even"};
+  for (size_t index = 0; index < kNames.size(); ++index) {
+    if (text.equal(nb::str(kNames[index]))) return static_cast<ScaleRounding>(index);
+  }
+  fail("scale_rounding is ", nb::repr(text).c_str(), "; expected floor, ceil, rceil or even");
+}
+
+nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle rounding_name) {
+  const DType format = parse_format("format", format_name);
+  const ScaleRounding rounding = parse_scale_rounding(rounding_name);
+  Array array("x", x);
+  const ConstView values = array.view(array.float_type(), Fold::kStack);
+  check_operand("x", values);
+  const auto allocate = [&](int64_t cols) {
+    return Array::allocate(array.library(), array.shape().with_last(cols), DType::kE8M0);
+  };
+  Array data = allocate(storage_bytes(format, values.cols));
+  Array scales = allocate(block_count(values.cols));
+  View elements = data.view(format, Fold::kStack);
+  elements.cols = values.cols;
+  const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
+  {
+    const nb::gil_scoped_release release;
+    quantize(values, elements, scale_codes, rounding);
+  }
+  return nb::make_tuple(data.object(), scales.object(), values.cols);
+}
+
+nb::object call_dequantize(nb::handle x) {
+  const ImportedOperand imported = import_operand("the tensor", x, Fold::kStack);
+  Array out = Array::allocate(imported.library, imported.shape, DType::kFloat32);
+  const View values = out.view(DType::kFloat32, Fold::kStack);
+  {
+    const nb::gil_scoped_release release;
+    dequantize(imported.operand, values);
+  }
+  return out.object();
+}
+
+PackedWeight call_pack(nb::handle w) {
+  const ImportedOperand imported = import_weights(w, 2, 3);
+  const nb::gil_scoped_release release;
+  const auto packed = std::make_shared<const PackedWeights>(imported.operand);
+  return {packed, *packed, imported.shape};
+}
+
+PackedWeight group_of(const PackedWeight& w, int64_t index) {
+  if (w.shape.rank != 3) fail<TypeError>("w has shape ", w.shape.text(), "; expected groups");
+  const int64_t groups = w.operand.groups();
+  if (index < -groups || index >= groups) {
+    fail<std::out_of_range>("the index is ", index, "; expected one of ", groups, " groups");
+  }
+  return {w.owner, w.operand.group(index < 0 ? index + groups : index),
+          {{w.operand.rows(), w.operand.k()}, 2}};
+}
+
+int64_t bytes_of(const PackedWeight& w) {
+  const int64_t group_bytes = static_cast<Operand>(*w.owner).elements.group_stride;
+  return w.operand.groups() * group_bytes;
+}
+
+}  // namespace
+
+void bind_tensors(nb::module_& module) {
+  const auto any = nb::arg().none();
+  module.def("register_mx_tensor", register_mx_tensor);
+  module.def("quantize", call_quantize, any, any, any);
+  module.def("dequantize", call_dequantize);
+  module.def("pack", call_pack, any);
+  module.def(
+      "element_bits", [](nb::handle format) { return bit_width(parse_format("format", format)); },
+      any);
+
+  nb::list formats;
+  for (const MxFormat& format : kMxFormats) formats.append(format.name);
+  module.attr("FORMATS") = nb::tuple(formats);
+
+  nb::class_<PackedWeight>(module, "PackedWeight", "MX weights in the kernels' order; see pack.")
+      .def_prop_ro("nbytes", bytes_of)
+      .def_prop_ro("shape", [](const PackedWeight& w) { return w.shape.tuple(); })
+      .def_prop_ro("format", [](const PackedWeight& w) { return name_of(w.operand.type()); })
+      .def("__len__", [](const PackedWeight& w) { return w.shape.extents[0]; })
+      .def("__getitem__", group_of)
+      .def("__repr__", [](const PackedWeight& w) {
+        return nb::str("PackedWeight(format={!r}, shape={})")
+            .format(name_of(w.operand.type()), w.shape.tuple());
+      });
+}
+
+}  // namespace cubemm::python

@@ -1,0 +1,28 @@
+"""The few things that NumPy and PyTorch spell differently."""
+
+import functools
+import sys
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or a PyTorch CPU tensor. PyTorch is optional, so its type cannot be named."""
+
+
+def library_of(name: str, array: Array) -> ModuleType:
+    if isinstance(array, np.ndarray):
+        return np
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return torch
+    raise TypeError(f"{name} is a {type(array).__name__}; expected a NumPy array or a CPU tensor")
+
+
+@functools.lru_cache(maxsize=64)
+def dtype_name(dtype: Any) -> str:
+    """'bfloat16' for that name, for NumPy's type or dtype, and for torch.bfloat16."""
+    if isinstance(dtype, type):
+        return str(np.dtype(dtype))
+    return str(dtype).removeprefix("torch.")

@@ -1,0 +1,83 @@
+"""Products with MX weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cubemm import _core
+from cubemm._arrays import Array, dtype_name, library_of
+from cubemm._core import PackedWeight
+from cubemm._tensor import MXTensor, Weight
+
+_LISTS = (list, tuple)
+
+
+def linear(
+    x: Array | MXTensor,
+    w: Weight,
+    bias: Array | None = None,
+    *,
+    activations: str | None = None,
+    out_dtype: Any = None,
+    out: Array | None = None,
+) -> Array:
+    """x [..., K] @ w [N, K].T + bias [N], with no operand rounded.
+
+    `activations` rounds `x` first: to an MX format, or with "int8" to int8 with one float32 scale
+    for every 32 elements. The result has the type of `out`, else `out_dtype`, else that of `x`
+    (float32 for an MXTensor).
+    """
+    type_name = None if out_dtype is None else dtype_name(out_dtype)
+    return _core.linear(x, w, bias, activations, type_name, out)
+
+
+def grouped_linear(
+    x: Array | MXTensor | Sequence[Array | MXTensor],
+    w: Weight | Sequence[Weight],
+    offs: Array | Sequence[int] | None = None,
+    *,
+    sizes: Array | Sequence[int] | None = None,
+    bias: Array | Sequence[Array | None] | None = None,
+    activations: str | None = None,
+    out_dtype: Any = None,
+    out: Array | Sequence[Array] | None = None,
+) -> Any:
+    """Sends consecutive rows of x [M, K] through each group of w [G, N, K], giving [M, N].
+
+    `offs` holds the row at which each group ends; `sizes` holds row counts instead. Rows past the
+    last group are zero. `bias` is [G, N], and `w` and `bias` may be lists of their groups.
+
+    With a list as `x`, each group has its own M, N and K, and `out` and the result are lists.
+    The other arguments are as in `linear`.
+    """
+    type_name = None if out_dtype is None else dtype_name(out_dtype)
+    if isinstance(x, _LISTS):
+        if offs is not None or sizes is not None:
+            raise ValueError("offs or sizes is given; expected neither, since x is a list")
+        named = (("w", w), ("bias", bias), ("out", out))
+        groups = zip(x, *(_split(name, value, len(x)) for name, value in named), strict=True)
+        return _core.separate_linears(list(groups), activations, type_name)
+    if isinstance(bias, _LISTS):
+        bias = _stack_biases(bias)
+    return _core.grouped_linear(x, w, offs, sizes, bias, activations, type_name, out)
+
+
+def _split(name: str, value: Any, count: int) -> Sequence[Any]:
+    """An argument as one item for each group."""
+    if value is None and name != "w":
+        return [None] * count
+    if not isinstance(value, (*_LISTS, MXTensor, PackedWeight)):
+        library_of(name, value)
+    if len(value) != count:
+        raise ValueError(f"{name} has {len(value)} groups; expected {count}, as x has")
+    return [value[group] for group in range(count)]
+
+
+def _stack_biases(biases: Sequence[Array | None]) -> Array | None:
+    given = [bias for bias in biases if bias is not None]
+    if not given:
+        return None
+    library = library_of("bias", given[0])
+    for bias in given:
+        if library_of("bias", bias) is not library or bias.shape != given[0].shape:
+            raise ValueError("bias holds arrays of different kinds or shapes; expected [N] for each")
+    return library.stack([library.zeros_like(given[0]) if b is None else b for b in biases])

@@ -1,0 +1,95 @@
+#include "cubemm/core/executor.hpp"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cfenv>
+#include <exception>
+
+#include "core/cgroup.hpp"
+#include "cubemm/core/error.hpp"
+
+namespace cubemm {
+
+namespace {
+
+std::atomic<int> chosen_threads{0};
+std::atomic<Executor*> host_executor{nullptr};
+
+// GNU OpenMP's pool does not survive a fork: the child would wait for threads that it lacks.
+// Registered at load time, because PyTorch may be the one that starts the pool.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+
+class OpenMpExecutor final : public Executor {
+ public:
+  int concurrency() const override {
+    if (const int chosen = chosen_threads.load(); chosen > 0) return chosen;
+    static const int quota = cgroup_cpu_limit("/").value_or(kMaxThreads);
+    return std::min({omp_get_max_threads(), quota, kMaxThreads});
+  }
+
+  void run(int count, const std::function<void(int)>& task) override {
+    // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
+#pragma omp parallel for schedule(static, 1) num_threads(concurrency())
+    for (int index = 0; index < count; ++index) task(index);
+  }
+};
+
+Executor& current_executor() {
+  static OpenMpExecutor openmp;
+  Executor* host = host_executor.load();
+  return host != nullptr ? *host : openmp;
+}
+
+/// A caller's flush-to-zero or rounding mode would make results depend on the thread.
+class DefaultFloatEnvironment {
+ public:
+  DefaultFloatEnvironment() {
+    fegetmode(&saved_);
+    fesetmode(FE_DFL_MODE);
+  }
+  ~DefaultFloatEnvironment() { fesetmode(&saved_); }
+  DefaultFloatEnvironment(const DefaultFloatEnvironment&) = delete;
+  DefaultFloatEnvironment& operator=(const DefaultFloatEnvironment&) = delete;
+
+ private:
+  femode_t saved_{};
+};
+
+}  // namespace
+
+void set_executor(Executor* executor) { host_executor = executor; }
+
+void set_num_threads(int count) {
+  if (count < 0 || count > kMaxThreads) {
+    fail("the thread count is ", count, "; expected 1 to ", kMaxThreads, ", or 0 for the default");
+  }
+  chosen_threads = count;
+}
+
+int num_threads() { return std::max(1, current_executor().concurrency()); }
+
+void run_workers(int count, const std::function<void(int)>& task) {
+  const auto run_one = [&](int index) {
+    const DefaultFloatEnvironment environment;
+    task(index);
+  };
+  if (count == 0) return;
+  if (count == 1) return run_one(0);
+
+  std::atomic_flag failed;
+  std::exception_ptr error;
+  current_executor().run(count, [&](int index) {
+    try {
+      run_one(index);
+    } catch (...) {
+      if (!failed.test_and_set()) error = std::current_exception();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+}  // namespace cubemm

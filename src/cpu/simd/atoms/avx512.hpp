@@ -1,0 +1,103 @@
+#pragma once
+
+// GCC 12's own AVX-512 header initialises its undefined vectors from themselves.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#if !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "cpu/simd/vector.hpp"
+
+#define CUBEMM_HAS_F16C
+
+namespace cubemm::cpu {
+namespace {
+
+inline constexpr int kTileRows = 6;
+inline constexpr int kTileVectors = 4;
+inline constexpr int kStreamRows = 4;
+
+template <class Vector>
+CUBEMM_INLINE __m512i raw(Vector x) {
+  return as<__m512i>(x);
+}
+
+CUBEMM_INLINE U32 widen_bytes(const void* from) {
+  return as<U32>(_mm512_cvtepu8_epi32(load<__m128i>(from)));
+}
+CUBEMM_INLINE U32 widen_words(const void* from) {
+  return as<U32>(_mm512_cvtepu16_epi32(load<__m256i>(from)));
+}
+CUBEMM_INLINE void store_bytes(void* to, U32 x) { store(to, _mm512_cvtepi32_epi8(raw(x))); }
+CUBEMM_INLINE void store_words(void* to, U32 x) { store(to, _mm512_cvtepi32_epi16(raw(x))); }
+CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+CUBEMM_INLINE void store_halves(void* to, F32 x) {
+  store(to, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+}
+
+CUBEMM_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return _mm512_fmadd_ps(a, b, sum); }
+
+CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) {
+  return as<U16>(_mm512_subs_epu16(raw(a), raw(b)));
+}
+
+CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
+  return as<U16>(_mm512_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
+}
+
+CUBEMM_INLINE I32 add_word_pairs(U16 x) {
+  return as<I32>(_mm512_madd_epi16(raw(x), _mm512_set1_epi16(1)));
+}
+
+CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
+#if defined(__AVX512VBMI__)
+  return as<U8>(_mm512_permutexvar_epi8(raw(indexes), load<__m512i>(table.entries)));
+#else
+  return as<U8>(_mm512_shuffle_epi8(load<__m512i>(table.entries), raw(indexes & 15)));
+#endif
+}
+
+template <int kShift, const Table<uint16_t>& kTable>
+CUBEMM_INLINE U16 look_up_words(U16 indexes) {
+  __m512i shifted = raw(indexes >> kShift);
+#if defined(__AVX512VBMI__)
+  // On Intel cores a plain shift queues for the same port as the permute and the scaling.
+  if constexpr (kShift != 0) {
+    constexpr int64_t kBitOffsets = 0x0030'0020'0010'0000 + 0x0001'0001'0001'0001 * kShift;
+    shifted = _mm512_multishift_epi64_epi8(_mm512_set1_epi64(kBitOffsets), raw(indexes));
+  }
+#endif
+  return as<U16>(_mm512_permutexvar_epi16(shifted, load<__m512i>(kTable.entries)));
+}
+
+CUBEMM_INLINE bool any_zero_byte(U8 x) { return _mm512_testn_epi8_mask(raw(x), raw(x)) != 0; }
+
+// The dot products are assembly because GCC 12 copies the accumulator around their intrinsics.
+
+#if defined(__AVX512BF16__)
+CUBEMM_INLINE void dot_bf16(F32& sum, U32 weights, U32 activations) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+}
+#endif
+
+#if defined(__AVX512VNNI__)
+struct Int8Sum {
+  static constexpr bool kTakesFullBytes = true;
+
+  CUBEMM_INLINE static uint32_t start(int32_t first, int32_t second) { return first + second; }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+  }
+  CUBEMM_INLINE static I32 finish(U32 sum) { return as<I32>(sum); }
+};
+#endif
+
+}  // namespace
+}  // namespace cubemm::cpu
+
+#if !defined(__AVX512VNNI__)
+#include "cpu/simd/atoms/word_sum.hpp"
+#endif

@@ -1,0 +1,26 @@
+// Int8Sum without a dot-product instruction. Included after the atoms that it uses.
+#pragma once
+
+#include "cpu/simd/vector.hpp"
+
+namespace cubemm::cpu {
+namespace {
+
+/// Keeps two 16-bit sums for each column. With 4-bit weights the true sum over half a block fits,
+/// so wrapping on the way there is harmless. 8-bit weights would saturate.
+struct Int8Sum {
+  static constexpr bool kTakesFullBytes = false;
+
+  /// `first` and `second` are what the first and last two bytes of each quad should start from.
+  CUBEMM_INLINE static uint32_t start(int32_t first, int32_t second) {
+    return (static_cast<uint32_t>(first) & 0xffff) | static_cast<uint32_t>(second) << 16;
+  }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    sum = as<U32>(as<U16>(sum) + add_byte_products(as<U16>(weights), as<U16>(activations)));
+    asm("" : "+v"(sum));  // reordering these additions would spill the whole tile
+  }
+  CUBEMM_INLINE static I32 finish(U32 sum) { return add_word_pairs(as<U16>(sum)); }
+};
+
+}  // namespace
+}  // namespace cubemm::cpu

@@ -1,0 +1,149 @@
+// Activations in the form and order that each kernel family reads.
+#pragma once
+
+#include <cstddef>
+
+#include "cpu/simd/convert.hpp"
+#include "cpu/simd/decode.hpp"
+
+namespace cubemm::cpu {
+namespace {
+
+/// The order in which a decoder yields the kWordLength elements of a word, kDepth to a part.
+template <int kWordLength, int kDepth, int kFirstLane>
+struct DecodedOrder {
+  static constexpr int from(int lane) {
+    const int position = (kFirstLane + lane) % kWordLength;
+    return kFirstLane + lane - position + position / kDepth +
+           position % kDepth * (kWordLength / kDepth);
+  }
+};
+
+/// Finds the ExponentRange of floats.
+class RangeFinder {
+ public:
+  CUBEMM_INLINE void include(F32 x) {
+    const I32 magnitude = magnitude_bits(x);
+    largest_ = max(largest_, magnitude);
+    below_smallest_ = min(below_smallest_, as<U32>(magnitude) - 1);  // zero wraps out of the way
+  }
+
+  CUBEMM_INLINE ExponentRange range(DType type) const {
+    const int32_t largest = reduce_max(largest_)[0];
+    const auto smallest = static_cast<int32_t>(reduce_min(below_smallest_)[0] + 1);
+    ExponentRange range;
+    if (largest == 0) return range;
+    const int high = largest > kFloatInfinity    ? ExponentRange::kNan
+                     : largest == kFloatInfinity ? ExponentRange::kInfinite
+                                                 : largest / kFloatUnit - kFloatBias + 1;
+    const int fraction_bits = is_mx(type) || type == DType::kBFloat16 ? kBf16MantissaBits
+                              : type == DType::kFloat16               ? 10
+                                                                      : kFloatMantissaBits;
+    range.include(smallest / kFloatUnit - kFloatBias - fraction_bits, high);
+    return range;
+  }
+
+ private:
+  I32 largest_{};
+  U32 below_smallest_ = ~U32{};
+};
+
+/// Calls `write(values, scale, block)` for each block, with its values in decoded order.
+template <int kDepth, class Write>
+CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChunk& chunk,
+                                           Write write) {
+  RangeFinder finder;
+  const auto run = [&]<int kWordLength>() __attribute__((always_inline)) {
+    const int blocks = chunk.blocks;
+    for (int block = 0; block < blocks; ++block) {
+      const float scale = chunk.scaled ? chunk.scales[block] : 1;
+      F32 values[kBlockVectors];
+      CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; i += 2) {
+        const F32 first = load<F32>(chunk.values + block * kMxBlock + i * kLanes);
+        const F32 second = load<F32>(chunk.values + block * kMxBlock + (i + 1) * kLanes);
+        values[i] = shuffle<DecodedOrder<kWordLength, kDepth, 0>>(first, second);
+        values[i + 1] = shuffle<DecodedOrder<kWordLength, kDepth, kLanes>>(first, second);
+        finder.include(values[i] * scale);
+        finder.include(values[i + 1] * scale);
+      }
+      write(values, scale, block);
+    }
+  };
+  if (bit_width(pairing.weights) == 4) {
+    run.template operator()<8>();
+  } else {
+    run.template operator()<4>();
+  }
+  return finder.range(pairing.values);
+}
+
+inline constexpr int kFp32BlockBytes = 4 * kMxBlock;
+
+inline ExponentRange lay_out_fp32(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
+                                  int64_t stride) {
+  return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
+    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
+      store(a + block * stride + i * kVectorBytes, values[i] * scale);
+    }
+  });
+}
+
+inline constexpr int kBf16BlockBytes = 2 * kMxBlock;
+
+struct HighWords {
+  static constexpr int from(int lane) { return 2 * lane + 1; }
+};
+
+/// Each term takes the next eight bits of the significand, so the terms add up to the value.
+inline ExponentRange lay_out_bf16(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
+                                  int64_t stride) {
+  const int terms = pairing.terms;
+  return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
+    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; i += 2) {
+      F32 first = values[i] * scale;
+      F32 second = values[i + 1] * scale;
+      for (int term = 0;; ++term) {
+        store(a + block * stride + term * kBf16BlockBytes + i / 2 * kVectorBytes,
+              shuffle<HighWords>(as<U16>(first), as<U16>(second)));
+        if (term + 1 == terms) break;
+        first -= as<F32>(as<U32>(first) & 0xffff0000);
+        second -= as<F32>(as<U32>(second) & 0xffff0000);
+      }
+    }
+  });
+}
+
+struct Int8Block {
+  int8_t units[kMxBlock];
+  uint32_t start;  // cancels the weights' unsigned_offset
+  uint32_t scale;  // becomes the float32 worth of one product once a weight's exponent is added
+};
+
+template <class Sum>
+ExponentRange lay_out_int8(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
+                           int64_t stride) {
+  const int unit = is_mx(pairing.values) ? mx_format(pairing.values).unit_exponent() : 0;
+  const int exponent = unit + mx_format(pairing.weights).unit_exponent() - kScaleBias;
+  const int offset = unsigned_offset(pairing.weights);
+  return for_each_block<4>(pairing, chunk, [&](const F32* values, float scale, int block) {
+    uint8_t* to = a + block * stride;
+    I32 sums{};
+    I32 any{};
+    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
+      const I32 units = truncate(values[i] * power_of_two(-unit));
+      store_bytes(to + i * kLanes, as<U32>(units));
+      sums += units;
+      any |= units;
+    }
+    sums = reduce<4>(sums, [](I32 x, I32 y) { return x + y; });
+    store(to + offsetof(Int8Block, start),
+          Sum::start(-offset * (sums[0] + sums[1]), -offset * (sums[2] + sums[3])));
+    // A zero block's scale is arbitrary, and must not overflow into a NaN.
+    const bool is_zero = (sums[0] | sums[1] | sums[2] | sums[3]) == 0 && reduce_max(as<U32>(any))[0] == 0;
+    store(to + offsetof(Int8Block, scale),
+          as<uint32_t>(is_zero ? 1.0F : scale) + static_cast<uint32_t>(exponent) * kFloatUnit);
+  });
+}
+
+}  // namespace
+}  // namespace cubemm::cpu

@@ -1,0 +1,93 @@
+// Conversions between float32 and any narrower float that an MxFormat describes.
+#pragma once
+
+#include "cpu/simd/atoms.hpp"
+#include "cubemm/core/formats.hpp"
+
+namespace cubemm::cpu {
+namespace {
+
+class SmallFloat {
+ public:
+  CUBEMM_INLINE explicit SmallFloat(const MxFormat& format)
+      : format_(format),
+        dropped_bits_(kFloatMantissaBits - format.mantissa_bits),
+        smallest_normal_(power_of_two_bits(format.min_exponent)) {}
+
+  /// The float32 bits of a normal magnitude code.
+  template <class Int>
+  CUBEMM_INLINE Int normal_bits(Int magnitude) const {
+    return (magnitude << dropped_bits_) + (smallest_normal_ - kFloatUnit);
+  }
+
+  CUBEMM_INLINE int32_t largest_bits() const { return normal_bits(format_.largest_code); }
+
+  CUBEMM_INLINE F32 decode(U32 codes) const {
+    const float unit = power_of_two(format_.unit_exponent());
+    if (format_.twos_complement) return to_float(as<I32>(codes << 24) >> 24) * unit;
+    const I32 magnitude = as<I32>(codes) & (format_.sign_bit() - 1);
+    I32 bits = magnitude < (1 << format_.mantissa_bits) ? as<I32>(to_float(magnitude) * unit)
+                                                        : normal_bits(magnitude);
+    bits = magnitude > format_.largest_code ? kFloatNan : bits;
+    if (format_.has_infinity) bits = magnitude == format_.largest_code + 1 ? kFloatInfinity : bits;
+    return as<F32>(as<U32>(bits) | (codes << (32 - format_.bits) & kFloatSign));
+  }
+
+  /// The nearest value, ties to even, with magnitudes limited to the float32 bits `limit`.
+  CUBEMM_INLINE F32 round(F32 x, int32_t limit) const {
+    const Rounded rounded = round_magnitude(x, limit);
+    return as<F32>(as<U32>(rounded.sum - as<F32>(rounded.offset)) | (as<U32>(x) & kFloatSign));
+  }
+
+  /// The code of round(x, limit).
+  CUBEMM_INLINE U32 encode(F32 x, int32_t limit) const {
+    const Rounded rounded = round_magnitude(x, limit);
+    const I32 magnitude = as<I32>(rounded.sum) - rounded.offset +
+                          ((rounded.binade - smallest_normal_) >> dropped_bits_);
+    const I32 negative =
+        format_.twos_complement ? -magnitude : magnitude | format_.sign_bit();
+    return as<U32>(as<I32>(x) < 0 ? negative : magnitude);
+  }
+
+ private:
+  struct Rounded {
+    I32 binade;
+    I32 offset;
+    F32 sum;
+  };
+
+  /// Adds a number whose last bit is worth the format's last bit, so the hardware does the rounding.
+  CUBEMM_INLINE Rounded round_magnitude(F32 x, int32_t limit) const {
+    const I32 magnitude = min(magnitude_bits(x), splat<I32>(limit));
+    const I32 binade = max(magnitude & kFloatInfinity, splat<I32>(smallest_normal_));
+    const I32 offset = binade + dropped_bits_ * kFloatUnit;
+    return {binade, offset, as<F32>(magnitude) + as<F32>(offset)};
+  }
+
+  MxFormat format_;
+  int dropped_bits_;
+  int32_t smallest_normal_;
+};
+
+#if !defined(CUBEMM_HAS_F16C)
+inline constexpr MxFormat kHalf{"float16", 16, 10, -14, 15, 0x7bff, /*has_infinity=*/true};
+
+CUBEMM_INLINE F32 widen_halves(const void* from) {
+  return SmallFloat(kHalf).decode(widen_words(from));
+}
+
+CUBEMM_INLINE void store_halves(void* to, F32 x) {
+  constexpr uint32_t kHalfNan = 0x7e00;
+  const U32 codes = SmallFloat(kHalf).encode(x, power_of_two_bits(kHalf.max_exponent + 1));
+  store_words(to, magnitude_bits(x) > kFloatInfinity ? kHalfNan : codes);
+}
+#endif
+
+CUBEMM_INLINE void store_bf16(void* to, F32 x) {
+  const U32 bits = as<U32>(x);
+  const U32 rounded = bits + 0x7fff + (bits >> 16 & 1);
+  store_words(to, (magnitude_bits(x) > kFloatInfinity ? uint32_t{kFloatNan} : rounded) >> 16);
+}
+
+}  // namespace
+}  // namespace cubemm::cpu

@@ -1,0 +1,160 @@
+// Vector types as wide as the compiler flags allow.
+//
+// Everything under simd/ is compiled once for each instruction set, so it all has internal linkage.
+// A shared inline function could reach an older CPU as its AVX-512 copy.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#define CUBEMM_INLINE [[gnu::always_inline]] inline
+#define CUBEMM_UNROLL _Pragma("GCC unroll 32")
+
+namespace cubemm::cpu {
+namespace {
+
+#if defined(__AVX512BW__)
+inline constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+inline constexpr int kVectorBytes = 32;
+#else
+inline constexpr int kVectorBytes = 16;
+#endif
+inline constexpr int kLanes = kVectorBytes / 4;
+
+using F32 [[gnu::vector_size(kVectorBytes)]] = float;
+using I32 [[gnu::vector_size(kVectorBytes)]] = int32_t;
+using U32 [[gnu::vector_size(kVectorBytes)]] = uint32_t;
+using I16 [[gnu::vector_size(kVectorBytes)]] = int16_t;
+using U16 [[gnu::vector_size(kVectorBytes)]] = uint16_t;
+using U8 [[gnu::vector_size(kVectorBytes)]] = uint8_t;
+using U8x16 [[gnu::vector_size(16)]] = uint8_t;
+
+template <class To, class From>
+CUBEMM_INLINE constexpr To as(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+template <class T>
+CUBEMM_INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+CUBEMM_INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+template <class Vector, class Scalar>
+CUBEMM_INLINE Vector splat(Scalar value) {
+  return value - Vector{};  // subtracting keeps the sign of a zero
+}
+
+template <class T>
+CUBEMM_INLINE constexpr T min(T a, T b) {
+  return a < b ? a : b;
+}
+
+template <class T>
+CUBEMM_INLINE constexpr T max(T a, T b) {
+  return a > b ? a : b;
+}
+
+template <class Vector>
+inline constexpr int kLengthOf = sizeof(Vector) / sizeof(Vector{}[0]);
+
+/// Lane i takes lane Pick::from(i) of `a` followed by `b`.
+template <class Pick, class Vector>
+CUBEMM_INLINE Vector shuffle(Vector a, Vector b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, Pick::from(kLane)...);
+  }
+  (std::make_integer_sequence<int, kLengthOf<Vector>>{});
+}
+
+template <int kDistance>
+struct Partner {
+  static constexpr int from(int lane) { return lane ^ kDistance; }
+};
+
+/// Combines the lanes that are a multiple of kStep apart, and leaves the result in each of them.
+template <int kStep = 1, class Vector, class Combine>
+CUBEMM_INLINE Vector reduce(Vector v, Combine combine) {
+  if constexpr (kStep >= kLengthOf<Vector>) {
+    return v;
+  } else {
+    return reduce<2 * kStep>(combine(v, shuffle<Partner<kStep>>(v, v)), combine);
+  }
+}
+
+template <class Vector>
+CUBEMM_INLINE Vector reduce_max(Vector v) {
+  return reduce(v, [](Vector a, Vector b) { return max(a, b); });
+}
+
+template <class Vector>
+CUBEMM_INLINE Vector reduce_min(Vector v) {
+  return reduce(v, [](Vector a, Vector b) { return min(a, b); });
+}
+
+template <int kLength, int kHalf>
+struct Zip {
+  static constexpr int from(int lane) { return (kHalf * kLength + lane) / 2 + lane % 2 * kLength; }
+};
+
+template <class Vector, int kLength>
+CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
+  static_assert(kLength == kLengthOf<Vector>);
+  CUBEMM_UNROLL for (int round = 0; round < __builtin_ctz(kLength); ++round) {
+    Vector zipped[kLength];
+    CUBEMM_UNROLL for (int i = 0; i < kLength / 2; ++i) {
+      zipped[2 * i] = shuffle<Zip<kLength, 0>>(rows[i], rows[i + kLength / 2]);
+      zipped[2 * i + 1] = shuffle<Zip<kLength, 1>>(rows[i], rows[i + kLength / 2]);
+    }
+    CUBEMM_UNROLL for (int i = 0; i < kLength; ++i) rows[i] = zipped[i];
+  }
+}
+
+/// Calls `body.operator()<i>()` for each i below kCount.
+template <int kCount, class Body>
+CUBEMM_INLINE constexpr void for_each_index(Body body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (body.template operator()<kIndex>(), ...);
+  }
+  (std::make_integer_sequence<int, kCount>{});
+}
+
+/// A 16-entry table, repeated so that an index's higher bits need no mask.
+template <class Entry>
+struct alignas(64) Table {
+  template <class Function>
+  constexpr explicit Table(Function entry_at) {
+    for (int i = 0; i < kSize; ++i) entries[i] = static_cast<Entry>(entry_at(i % 16));
+  }
+
+  static constexpr int kSize = 64 / sizeof(Entry);
+  Entry entries[kSize]{};
+};
+
+// The fields of a float32.
+inline constexpr int kFloatMantissaBits = 23;
+inline constexpr int kFloatBias = 127;
+inline constexpr int32_t kFloatUnit = 1 << kFloatMantissaBits;  // 1 in the exponent field
+inline constexpr int32_t kFloatInfinity = 0x7f800000;
+inline constexpr int32_t kFloatNan = 0x7fc00000;
+inline constexpr uint32_t kFloatSign = 0x80000000;
+inline constexpr int kBf16MantissaBits = 7;
+
+constexpr int32_t power_of_two_bits(int exponent) { return (exponent + kFloatBias) * kFloatUnit; }
+constexpr float power_of_two(int exponent) { return as<float>(power_of_two_bits(exponent)); }
+
+/// |x| as an integer, which orders magnitudes and puts NaN above infinity.
+CUBEMM_INLINE I32 magnitude_bits(F32 x) { return as<I32>(as<U32>(x) & ~kFloatSign); }
+CUBEMM_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
+CUBEMM_INLINE I32 truncate(F32 x) { return __builtin_convertvector(x, I32); }
+
+}  // namespace
+}  // namespace cubemm::cpu

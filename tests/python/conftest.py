@@ -1,0 +1,47 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+import cubemm
+
+
+@pytest.fixture(params=cubemm.info()["available_isas"])
+def isa(request):
+    """Runs the test on every instruction set that this machine has."""
+    cubemm.set_max_isa(request.param)
+    assert cubemm.info()["isa"] == request.param
+    yield request.param
+    cubemm.set_max_isa(None)
+
+
+@pytest.fixture(autouse=True)
+def _default_threads():
+    yield
+    cubemm.set_num_threads(None)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def run_python():
+    """Runs a program in a fresh interpreter and returns what it printed."""
+
+    def run(program, launcher=(), **environment):
+        done = subprocess.run(
+            [*launcher, sys.executable, "-c", textwrap.dedent(program)],
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    return run
