@@ -36,8 +36,8 @@ const Torch* torch() {
   if (!module || module.is_none()) return nullptr;
   const auto keep = [](nb::object object) { return object.release(); };
   const auto empty = [&](const char* type) {
-    return keep(module.attr("empty")(0, nb::arg("dtype") = module.attr(type),
-                                     nb::arg("device") = "cpu"));
+    return keep(
+        module.attr("empty")(0, nb::arg("dtype") = module.attr(type), nb::arg("device") = "cpu"));
   };
   const nb::object tensor = module.attr("Tensor");
   api = {keep(tensor),
@@ -145,7 +145,8 @@ void Array::import_torch() {
   const auto& tensor =
       *static_cast<const nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
   if (tensor.device.device_type != nb::device::cpu::value) {
-    fail<TypeError>(name_, " is on ", nb::str(object_.attr("device")).c_str(), "; expected the CPU");
+    fail<TypeError>(name_, " is on ", nb::str(object_.attr("device")).c_str(),
+                    "; expected the CPU");
   }
   using Code = nb::dlpack::dtype_code;
   const auto is = [&](Code code, int bits) {
@@ -212,7 +213,8 @@ void Array::require_rank(int least, int most) const {
   if (shape_.rank >= least && shape_.rank <= most) return;
   const char* bound = least == most ? "" : shape_.rank < least ? "at least " : "at most ";
   const int rank = shape_.rank < least ? least : most;
-  fail(name_, " has shape ", shape_.text(), "; expected ", bound, rank, rank == 1 ? " axis" : " axes");
+  fail(name_, " has shape ", shape_.text(), "; expected ", bound, rank,
+       rank == 1 ? " axis" : " axes");
 }
 
 void Array::require_shape(const Dims& expected) const {

@@ -36,7 +36,8 @@ class Call {
     if (x_.shape.last() != w.last()) {
       fail("x has shape ", x_.shape.text(), "; expected K = ", w.last(), ", as w is ", w.text());
     }
-    if (w.rank == 3 && x_.shape.rank != 2) fail("x has shape ", x_.shape.text(), "; expected [M, K]");
+    if (w.rank == 3 && x_.shape.rank != 2)
+      fail("x has shape ", x_.shape.text(), "; expected [M, K]");
     if (!bias.is_none()) {
       Dims bias_shape = w.with_last(0);
       --bias_shape.rank;
@@ -59,14 +60,15 @@ class Call {
 
  private:
   void choose_output(const Dims& shape, TypeName out_dtype, nb::handle out) {
-    DType type = out_dtype            ? parse_float_type(*out_dtype)
+    DType type = out_dtype           ? parse_float_type(*out_dtype)
                  : is_mx(x().type()) ? DType::kFloat32
-                                      : x().type();
+                                     : x().type();
     Library library = x_.library;
     if (!out.is_none()) {
       const Array& given = given_.emplace("out", out);
       if (out_dtype && given.float_type() != type) {
-        fail<TypeError>("out is ", name_of(given.float_type()), "; expected out_dtype, ", *out_dtype);
+        fail<TypeError>("out is ", name_of(given.float_type()), "; expected out_dtype, ",
+                        *out_dtype);
       }
       type = given.float_type();
       library = given.library();
@@ -200,8 +202,8 @@ nb::list call_separate(const nb::list& groups, nb::handle activations, TypeName 
 
 std::string_view call_kernel_name(const nb::str& x, nb::handle w, nb::handle activations) {
   const std::string_view name = x.c_str();
-  const DType type = name.find("float") != std::string_view::npos ? parse_float_type(name)
-                                                                  : parse_format("x", x);
+  const DType type =
+      name.find("float") != std::string_view::npos ? parse_float_type(name) : parse_format("x", x);
   return cpu::kernel_name(type, parse_format("w", w), parse_activations(activations));
 }
 

@@ -53,7 +53,8 @@ DType parse_format(const char* name, nb::handle text, bool or_int8) {
     if (wanted == kMxFormats[index].name) return static_cast<DType>(index);
   }
   std::string names = or_int8 ? "int8" : "";
-  for (const MxFormat& format : kMxFormats) names.append(names.empty() ? "" : ", ").append(format.name);
+  for (const MxFormat& format : kMxFormats)
+    names.append(names.empty() ? "" : ", ").append(format.name);
   fail(name, " is ", nb::repr(text).c_str(), "; expected one of ", names);
 }
 
@@ -85,7 +86,9 @@ ImportedOperand import_weights(nb::handle object, int least, int most) {
   }
   if (imported.shape.rank < least || imported.shape.rank > most) {
     fail("w has shape ", imported.shape.text(), "; expected ",
-         least == 3 ? "[G, N, K]" : most == 2 ? "[N, K]" : "[N, K] or [G, N, K]");
+         least == 3  ? "[G, N, K]"
+         : most == 2 ? "[N, K]"
+                     : "[N, K] or [G, N, K]");
   }
   return imported;
 }

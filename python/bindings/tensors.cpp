@@ -65,7 +65,8 @@ PackedWeight group_of(const PackedWeight& w, int64_t index) {
   if (index < -groups || index >= groups) {
     fail<std::out_of_range>("the index is ", index, "; expected one of ", groups, " groups");
   }
-  return {w.owner, w.operand.group(index < 0 ? index + groups : index),
+  return {w.owner,
+          w.operand.group(index < 0 ? index + groups : index),
           {{w.operand.rows(), w.operand.k()}, 2}};
 }
 

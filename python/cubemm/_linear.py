@@ -79,5 +79,7 @@ def _stack_biases(biases: Sequence[Array | None]) -> Array | None:
     library = library_of("bias", given[0])
     for bias in given:
         if library_of("bias", bias) is not library or bias.shape != given[0].shape:
-            raise ValueError("bias holds arrays of different kinds or shapes; expected [N] for each")
+            raise ValueError(
+                "bias holds arrays of different kinds or shapes; expected [N] for each"
+            )
     return library.stack([library.zeros_like(given[0]) if b is None else b for b in biases])

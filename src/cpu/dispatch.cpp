@@ -32,7 +32,8 @@ const InstructionSet* best_up_to(std::string_view cap, std::string_view source) 
                                  : std::ranges::find(kInstructionSets, cap, &InstructionSet::name);
   if (last == kInstructionSets.end()) {
     std::string names;
-    for (const auto& isa : kInstructionSets) names.append(names.empty() ? "" : ", ").append(isa.name);
+    for (const auto& isa : kInstructionSets)
+      names.append(names.empty() ? "" : ", ").append(isa.name);
     fail(source, " is '", cap, "'; expected one of ", names);
   }
   const auto* best = kInstructionSets.begin();
@@ -76,7 +77,8 @@ Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DT
 
   const bool has_matrix_unit = isa.bf16 != nullptr && isa.bf16->is_matrix_unit;
   if (has_matrix_unit && terms == 1) return route(isa.bf16, terms);
-  const bool integral = values == DType::kInt8 || (is_mx(values) && mx_format(values).is_integral());
+  const bool integral =
+      values == DType::kInt8 || (is_mx(values) && mx_format(values).is_integral());
   if (integral && isa.int8 != nullptr && isa.int8->multiply[static_cast<size_t>(w)] != nullptr) {
     return route(isa.int8, 1);
   }

@@ -20,12 +20,6 @@ Lookahead share_of(Lookahead whole, Window window, int64_t k) {
   return {whole.data + first, whole.bytes * (window.first + window.length) / k - first};
 }
 
-Lookahead take_front(Lookahead& from, int64_t bytes) {
-  const Lookahead front{from.data, bytes};
-  from = {from.data + bytes, from.bytes - bytes};
-  return front;
-}
-
 }  // namespace
 
 /// Work happens in program order, so each ring needs only one buffer.
@@ -108,9 +102,11 @@ CpuEngine::StagedB CpuEngine::stage_b(int /*slot*/, const Product& tile, Window 
     for (int64_t strip = 0; !weights.packed && strip < strips; ++strip) {
       const int64_t col = strip * kStripWidth;
       const int64_t cols = std::min<int64_t>(kStripWidth, tile.n() - col);
-      state.route.rows->pack_strip({weights.elements.slice(col, staged.first, cols, staged.length),
-                                    weights.scales.slice(col, staged.first / kMxBlock, cols, blocks),
-                                    scratch + strip * layout.bytes, {}});
+      state.route.rows->pack_strip(
+          {weights.elements.slice(col, staged.first, cols, staged.length),
+           weights.scales.slice(col, staged.first / kMxBlock, cols, blocks),
+           scratch + strip * layout.bytes,
+           {}});
     }
     // Kernels read whole panels.
     std::memset(scratch + strips * layout.bytes, 0, (kPanelStrips - strips) * layout.bytes);

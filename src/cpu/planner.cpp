@@ -83,8 +83,8 @@ Plan plan(std::span<const Product> groups, std::optional<DType> activations,
   }
 
   Plan chosen;
-  chosen.workers =
-      static_cast<int>(std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(machine.threads)));
+  chosen.workers = static_cast<int>(
+      std::clamp(work / kWorkPerThread, 1.0, static_cast<double>(machine.threads)));
   const int64_t bands_wanted =
       chosen.workers == 1 ? 1 : ceil_div(chosen.workers * kTilesPerThread, panels);
   chosen.tilings.reserve(groups.size());

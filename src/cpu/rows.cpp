@@ -10,7 +10,8 @@ namespace {
 template <size_t kBytes>
 void copy_units(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
                 int64_t count) {
-  for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_stride, from + i * from_stride, kBytes);
+  for (int64_t i = 0; i < count; ++i)
+    std::memcpy(to + i * to_stride, from + i * from_stride, kBytes);
 }
 
 void copy_strided(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
@@ -19,7 +20,9 @@ void copy_strided(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t
     std::memcpy(to, from, count * unit_bytes);
     return;
   }
-  const auto copy = unit_bytes == 1 ? copy_units<1> : unit_bytes == 2 ? copy_units<2> : copy_units<4>;
+  const auto copy = unit_bytes == 1   ? copy_units<1>
+                    : unit_bytes == 2 ? copy_units<2>
+                                      : copy_units<4>;
   copy(from, from_stride, to, to_stride, count);
 }
 

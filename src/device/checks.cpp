@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cubemm/core/error.hpp"
+#include "cubemm/cpu/panel.hpp"
 #include "cubemm/device/limits.hpp"
 #include "device/overlap.hpp"
 
@@ -25,6 +26,14 @@ void check_view(std::string_view name, const ConstView& view) {
   }
 }
 
+/// A slice of packed weights has to start on a strip, and keep all of K.
+void check_packed(std::string_view name, const ConstView& strips) {
+  const int64_t strip_bytes = cpu::StripLayout(strips.type, block_count(strips.cols)).bytes;
+  if (strips.row_stride * cpu::kStripWidth != strip_bytes || strips.col_stride != 0) {
+    fail(name, " is marked packed; expected what pack returns, with all of its K");
+  }
+}
+
 }  // namespace
 
 void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t cols) {
@@ -42,7 +51,7 @@ void check_operand(std::string_view name, const Operand& operand) {
   check_view(name, operand.elements);
   if (operand.k() > kMaxK) fail(name, " has K = ", operand.k(), "; expected at most ", kMaxK);
   if (!is_mx(operand.type())) return check_float(name, operand.elements);
-  if (operand.packed) return;
+  if (operand.packed) return check_packed(name, operand.elements);
 
   const ConstView& scales = operand.scales;
   if (scales.type != DType::kE8M0) {

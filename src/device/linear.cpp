@@ -90,8 +90,8 @@ void run(std::span<const Product> groups, std::optional<DType> activations, bool
 /// A product over no K at all, which writes zeros.
 Product zeros_into(const View& out) {
   const ConstView nothing{nullptr, DType::kE2M1, 1, 0, 0};
-  return {Operand(nothing).slice_rows(0, out.rows), Operand(nothing).slice_rows(0, out.cols), {},
-          out};
+  return {
+      Operand(nothing).slice_rows(0, out.rows), Operand(nothing).slice_rows(0, out.cols), {}, out};
 }
 
 template <class WeightsOf>
@@ -123,8 +123,7 @@ void grouped_linear(const Operand& x, const Operand& w, std::span<const int64_t>
                     const View& out, const LinearOptions& options) {
   check_weights(w, w.groups(), w.rows(), w.k());
   check_product(x, out, options.bias, w.groups(), w.rows(), w.k());
-  run_grouped(
-      x, w.groups(), [&](int64_t group) { return w.group(group); }, ends, out, options);
+  run_grouped(x, w.groups(), [&](int64_t group) { return w.group(group); }, ends, out, options);
 }
 
 void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<const int64_t> ends,
@@ -133,8 +132,7 @@ void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<cons
     in_group(group, [&] { check_weights(w[group], 1, out.cols, x.k()); });
   }
   check_product(x, out, options.bias, std::ssize(w), out.cols, x.k());
-  run_grouped(
-      x, std::ssize(w), [&](int64_t group) { return w[group]; }, ends, out, options);
+  run_grouped(x, std::ssize(w), [&](int64_t group) { return w[group]; }, ends, out, options);
 }
 
 void grouped_linear(std::span<const LinearGroup> groups, std::optional<DType> activations) {

@@ -37,6 +37,7 @@ void check_apart(std::string_view name, const ConstView& out, const ConstView& o
 }
 
 void check_byte_output(std::string_view name, const View& out, const ConstView& x) {
+  if (out.empty()) return;
   if ((out.col_stride != 1 && out.units_per_row() > 1) || overlaps_itself(out)) {
     fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
          " bytes; expected separate, contiguous rows");

@@ -120,7 +120,11 @@ def random_x(rng, shape, kind):
 def small_integers(rng, shape, kind):
     """-1, 0 and 1, whose sums are exact."""
     values = rng.integers(-1, 2, shape).astype(np.float32)
-    return from_codes(encode(values, kind), 127, kind) if isinstance(kind, str) else values.astype(kind)
+    return (
+        from_codes(encode(values, kind), 127, kind)
+        if isinstance(kind, str)
+        else values.astype(kind)
+    )
 
 
 def assert_within_contract(y, x, w, bias=None, activations=None):
@@ -128,15 +132,22 @@ def assert_within_contract(y, x, w, bias=None, activations=None):
     bias = 0.0 if bias is None else values_of(bias)
     with np.errstate(all="ignore"):
         exact = np.einsum("...k,nk->...n", a, b) + bias
-        bound = (a.shape[-1] + 1) * 2.0**-23 * (np.einsum("...k,nk->...n", abs(a), abs(b)) + abs(bias))
+        bound = (
+            (a.shape[-1] + 1) * 2.0**-23 * (np.einsum("...k,nk->...n", abs(a), abs(b)) + abs(bias))
+        )
         info = ml_dtypes.finfo(y.dtype)
-        bound += (abs(exact) + bound) * float(info.eps) / 2 + max(2.0**-126, float(info.smallest_subnormal))
-        representable = np.isfinite(exact.astype(y.dtype))
+        bound += (abs(exact) + bound) * float(info.eps) / 2 + max(
+            2.0**-126, float(info.smallest_subnormal)
+        )
+        narrowed = values_of(exact.astype(y.dtype))
+    representable = np.isfinite(narrowed)
     assert y.shape == exact.shape
     got = values_of(y)
-    np.testing.assert_array_equal(got[~representable], values_of(exact[~representable].astype(y.dtype)))
+    np.testing.assert_array_equal(got[~representable], narrowed[~representable])
     error = abs(got[representable] - exact[representable])
-    assert (error <= bound[representable]).all(), f"{(error / bound[representable]).max()} x the bound"
+    assert (error <= bound[representable]).all(), (
+        f"{(error / bound[representable]).max()} x the bound"
+    )
 
 
 def assert_same_bits(a, b):

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import cubemm
 from oracle import (
     FLOATS,
     FORMATS,
@@ -13,8 +15,6 @@ from oracle import (
     random_x,
 )
 
-import cubemm
-
 
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("sizes", [[0, 3, 0, 0, 17, 0], [0, 0], [], [2, 3], [1, 300, 0, 40]])
@@ -23,23 +23,33 @@ def test_uneven_and_empty_groups(rng, sizes, spare_rows):
     ends = np.cumsum(sizes, dtype=np.int64)
     x = random_x(rng, (sum(sizes) + spare_rows, 70), bfloat16)
     x[sum(sizes) :] = np.nan
-    w, bias = random_mx(rng, (len(sizes), 83, 70), "mxfp4"), random_x(rng, (len(sizes), 83), np.float32)
+    w, bias = (
+        random_mx(rng, (len(sizes), 83, 70), "mxfp4"),
+        random_x(rng, (len(sizes), 83), np.float32),
+    )
     y = np.full((len(x), 83), np.nan, np.float32)
     assert cubemm.grouped_linear(x, w, offs=ends, bias=bias, out=y) is y
     for group, (size, end) in enumerate(zip(sizes, ends, strict=True)):
         assert_within_contract(y[end - size : end], x[end - size : end], w[group], bias[group])
     assert (y[sum(sizes) :] == 0).all()
-    assert_same_bits(cubemm.grouped_linear(x, cubemm.pack(w), sizes=sizes, bias=bias, out_dtype="float32"), y)
+    assert_same_bits(
+        cubemm.grouped_linear(x, cubemm.pack(w), sizes=sizes, bias=bias, out_dtype="float32"), y
+    )
 
 
 @pytest.mark.usefixtures("isa")
 @pytest.mark.parametrize("prepare", [lambda w: w, cubemm.pack])
 def test_k_of_zero_gives_the_bias(rng, prepare):
-    x, w = np.zeros((4, 0), np.float32), prepare(cubemm.quantize(np.zeros((2, 5, 0), "f4"), "mxfp4"))
+    x, w = (
+        np.zeros((4, 0), np.float32),
+        prepare(cubemm.quantize(np.zeros((2, 5, 0), "f4"), "mxfp4")),
+    )
     out = np.full((4, 5), np.nan, np.float32)
     assert (cubemm.grouped_linear(x, w, offs=[1, 4], out=out) == 0).all()
     bias = random_x(rng, (2, 5), np.float32)
-    np.testing.assert_array_equal(cubemm.grouped_linear(x, w, offs=[1, 4], bias=bias), bias[[0, 1, 1, 1]])
+    np.testing.assert_array_equal(
+        cubemm.grouped_linear(x, w, offs=[1, 4], bias=bias), bias[[0, 1, 1, 1]]
+    )
 
 
 @pytest.mark.usefixtures("isa")
@@ -76,7 +86,9 @@ def test_groups_that_differ_in_everything(groups, activations, isa):
     stored = [cubemm.pack(w) if group[-1] else w for w, group in zip(ws, groups, strict=True)]
     cubemm.set_max_isa(isa)
     try:
-        ys = cubemm.grouped_linear(xs, stored, bias=biases, activations=activations, out_dtype="float32")
+        ys = cubemm.grouped_linear(
+            xs, stored, bias=biases, activations=activations, out_dtype="float32"
+        )
     finally:
         cubemm.set_max_isa(None)
     for y, x, w, bias in zip(ys, xs, ws, biases, strict=True):
@@ -97,7 +109,9 @@ def test_every_spelling_of_the_groups_agrees(rng):
         assert_same_bits(cubemm.grouped_linear(x, w, ends, bias=bias), expected)
     for weights in (w, list(w), cubemm.pack(w), cubemm.pack(list(w)), list(cubemm.pack(w))):
         for biases in (bias, [bias[0], None, bias[2]]):
-            assert_same_bits(cubemm.grouped_linear(x, weights, sizes=[2, 3, 4], bias=biases), expected)
+            assert_same_bits(
+                cubemm.grouped_linear(x, weights, sizes=[2, 3, 4], bias=biases), expected
+            )
             parts = cubemm.grouped_linear(np.split(x, [2, 5]), weights, bias=biases)
             assert_same_bits(np.concatenate(parts), expected)
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import cubemm
 from oracle import (
     FLOATS,
     FORMATS,
@@ -16,8 +18,6 @@ from oracle import (
     small_integers,
     values_of,
 )
-
-import cubemm
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -37,7 +37,10 @@ def both_layouts(x, w, **options):
 class TestScales:
     def test_tiny_meets_huge(self, x_format, w_format):
         def product(value, x_scale, w_scale):
-            x, w = filled(value, (1, 32), x_scale, x_format), filled(value, (1, 32), w_scale, w_format)
+            x, w = (
+                filled(value, (1, 32), x_scale, x_format),
+                filled(value, (1, 32), w_scale, w_format),
+            )
             return both_layouts(x, w).item()
 
         assert product(1, 0x00, 0xFE) == product(1, 0xFE, 0x00) == 32
@@ -68,7 +71,9 @@ class TestScales:
 @pytest.mark.parametrize("activations", [None, "int8", "mxfp4"])
 def test_floats_of_every_magnitude(rng, fmt, kind, activations):
     exponents = np.arange(-125, 126)[:, None]
-    x = (rng.uniform(1, 2, (251, 40)) * rng.choice([-1, 1], (251, 40)) * 2.0**exponents).astype(kind)
+    x = (rng.uniform(1, 2, (251, 40)) * rng.choice([-1, 1], (251, 40)) * 2.0**exponents).astype(
+        kind
+    )
     for scale in (3, 60, 100, 127, 160, 240):
         w = random_mx(rng, (5, 40), fmt, (scale, scale + 3))
         y = both_layouts(x, w, activations=activations)
@@ -86,7 +91,9 @@ def test_every_finite_code_against_an_identity(fmt, other):
     eye = np.eye(32)
     identity = from_codes(encode(eye, other), 127, other) if other in FORMATS else eye.astype(other)
     for rows in (1, 32):
-        np.testing.assert_array_equal(both_layouts(identity[:rows], codes), values_of(codes).T[:rows])
+        np.testing.assert_array_equal(
+            both_layouts(identity[:rows], codes), values_of(codes).T[:rows]
+        )
     if other in FORMATS:
         np.testing.assert_array_equal(both_layouts(codes, identity), values_of(codes))
 
@@ -145,9 +152,14 @@ def test_nibble_order():
 
 
 @pytest.mark.parametrize("a", [0x80, 0x7F])
-@pytest.mark.parametrize(("fmt", "b"), [("mxint8", 0x80), ("mxint8", 0x7F), ("mxfp4", 7), ("mxfp4", 15)])
+@pytest.mark.parametrize(
+    ("fmt", "b"), [("mxint8", 0x80), ("mxint8", 0x7F), ("mxfp4", 7), ("mxfp4", 15)]
+)
 def test_extreme_integers_do_not_saturate(a, fmt, b):
-    x, w = from_codes(np.full((40, 64), a), 127, "mxint8"), from_codes(np.full((3, 64), b), 127, fmt)
+    x, w = (
+        from_codes(np.full((40, 64), a), 127, "mxint8"),
+        from_codes(np.full((3, 64), b), 127, fmt),
+    )
     np.testing.assert_array_equal(both_layouts(x, w), values_of(x) @ values_of(w).T)
 
 

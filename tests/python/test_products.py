@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+
+import cubemm
 from oracle import (
     FLOATS,
     FORMATS,
@@ -15,12 +17,16 @@ from oracle import (
     values_of,
 )
 
-import cubemm
-
 pytestmark = pytest.mark.usefixtures("isa")
 
 # One (x, activations) for each way that a kernel can take its activations.
-ROUTES = [(np.float32, None), (np.float16, None), (bfloat16, None), ("mxfp4", None), (bfloat16, "int8")]
+ROUTES = [
+    (np.float32, None),
+    (np.float16, None),
+    (bfloat16, None),
+    ("mxfp4", None),
+    (bfloat16, "int8"),
+]
 
 
 @pytest.mark.parametrize("fmt", FORMATS)
@@ -88,7 +94,10 @@ def test_a_row_has_the_same_bits_anywhere(rng, fmt, kind, activations):
 def test_output_is_the_float32_result_rounded_once(rng, out_dtype, bias_dtype):
     x = random_x(rng, (40, 96), np.float32) * np.logspace(-11, 5, 40, dtype=np.float32)[:, None]
     x[3, 0], x[4, 0] = np.nan, np.inf
-    w, bias = random_mx(rng, (200, 96), "mxfp4"), (random_x(rng, 200, np.float32) / 1e6).astype(bias_dtype)
+    w, bias = (
+        random_mx(rng, (200, 96), "mxfp4"),
+        (random_x(rng, 200, np.float32) / 1e6).astype(bias_dtype),
+    )
     wide = cubemm.linear(x, w, bias)
     assert_within_contract(wide, x, w, bias)
     y = cubemm.linear(x, w, bias, out_dtype=out_dtype)
@@ -108,7 +117,9 @@ def test_large_product_against_a_random_projection(rng):
 def test_the_fastest_exact_kernel_is_chosen(isa):
     fp32 = {"portable": "portable_fp32", "avx2": "avx2_fp32"}.get(isa, "avx512_fp32")
     bf16 = {"avx512_bf16": "avx512_bf16", "amx": "amx_bf16"}.get(isa, fp32)
-    int8 = {"portable": fp32, "avx512_bf16": "avx512_vbmi_int8", "amx": "amx_int8"}.get(isa, f"{isa}_int8")
+    int8 = {"portable": fp32, "avx512_bf16": "avx512_vbmi_int8", "amx": "amx_int8"}.get(
+        isa, f"{isa}_int8"
+    )
     assert cubemm.kernel_name(bfloat16, "mxfp8") == bf16
     assert cubemm.kernel_name(np.float32, "mxfp8", "mxfp8") == bf16
     assert cubemm.kernel_name(np.float32, "mxfp4") == (bf16 if isa == "amx" else fp32)

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cubemm/core/error.hpp"
 #include "cubemm/core/formats.hpp"
 
 namespace cubemm {
@@ -41,7 +42,9 @@ struct BasicView {
 
   BasicView slice_rows(int64_t first, int64_t count) const { return slice(first, 0, count, cols); }
 
-  operator BasicView<const uint8_t>() const requires(!std::is_const_v<Byte>) {
+  operator BasicView<const uint8_t>() const
+    requires(!std::is_const_v<Byte>)
+  {
     return {data, type, groups, rows, cols, group_stride, row_stride, col_stride};
   }
 
@@ -56,13 +59,14 @@ template <class T>
 auto view(T* data, DType type, int64_t groups, int64_t rows, int64_t cols) {
   using Byte = std::conditional_t<std::is_const_v<T>, const uint8_t, uint8_t>;
   const int64_t row_bytes = storage_bytes(type, cols);
-  return BasicView<Byte>{reinterpret_cast<Byte*>(data), type,      groups, rows, cols,
-                         rows * row_bytes,              row_bytes, storage_bytes(type, 1)};
+  return BasicView<Byte>{
+      reinterpret_cast<Byte*>(data), type, groups, rows, cols, rows * row_bytes, row_bytes,
+      storage_bytes(type, 1)};
 }
 
 template <class T>
 concept FloatElement = std::same_as<const T, const float> || std::same_as<const T, const Float16> ||
-    std::same_as<const T, const BFloat16>;
+                       std::same_as<const T, const BFloat16>;
 
 template <FloatElement T>
 auto view(T* data, int64_t groups, int64_t rows, int64_t cols) {
@@ -78,6 +82,9 @@ template <FloatElement T>
 auto view(T* data, int64_t rows, int64_t cols) {
   return view(data, 1, rows, cols);
 }
+
+/// Rows that `pack` interleaves.
+inline constexpr int kPackedRows = 16;
 
 /// One side of a product, with K along its rows: dense, MX, or MX as `pack` lays it out.
 struct Operand {
@@ -96,9 +103,15 @@ struct Operand {
   int64_t rows() const { return elements.rows; }
   int64_t k() const { return elements.cols; }
 
-  Operand group(int64_t index) const { return {elements.group(index), scales.group(index), packed}; }
+  Operand group(int64_t index) const {
+    return {elements.group(index), scales.group(index), packed};
+  }
 
   Operand slice_rows(int64_t first, int64_t count) const {
+    if (packed && first % kPackedRows != 0) {
+      fail("a slice of packed weights starts at row ", first, "; expected a multiple of ",
+           kPackedRows);
+    }
     return {elements.slice_rows(first, count), scales.slice_rows(first, count), packed};
   }
 };

@@ -3,13 +3,13 @@
 
 #include <cstdint>
 
-#include "cubemm/core/formats.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm::cpu {
 
 inline constexpr int kCacheLine = 64;
 /// Output columns whose weights interleave, four bytes each, to fill a cache line.
-inline constexpr int kStripWidth = 16;
+inline constexpr int kStripWidth = kPackedRows;
 /// Output columns of one tile.
 inline constexpr int kPanelWidth = 64;
 inline constexpr int kPanelStrips = kPanelWidth / kStripWidth;

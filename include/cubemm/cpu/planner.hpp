@@ -21,7 +21,8 @@ struct Plan {
   int workers = 1;
 };
 
-Plan plan(std::span<const Product> groups, std::optional<DType> activations, const Machine& machine);
+Plan plan(std::span<const Product> groups, std::optional<DType> activations,
+          const Machine& machine);
 
 /// Runs the grouped kernel on the CPU engine. The groups must be valid and their outputs apart.
 void launch(std::span<const Product> groups, std::optional<DType> activations, const Plan& plan);

@@ -48,9 +48,9 @@ class BlockSchedulerGroupedMatmul {
              static_cast<double>(shape.n) * static_cast<double>(shape.k + kStoreCost);
     };
     const int64_t full_bands = shape.m / params.mL1;
-    const Group& group = groups_.emplace_back(
-        Group{shape, params, n_tiles, tile_count_, cost_, band_cost(params.mL1),
-              band_cost(shape.m % params.mL1)});
+    const Group& group =
+        groups_.emplace_back(Group{shape, params, n_tiles, tile_count_, cost_,
+                                   band_cost(params.mL1), band_cost(shape.m % params.mL1)});
     tile_count_ += ceil_div(shape.m, params.mL1) * n_tiles;
     cost_ += static_cast<double>(full_bands) * group.full_band_cost + group.last_band_cost;
   }

@@ -74,7 +74,8 @@ class WeightStream {
   CUBEMM_INLINE void decode_with(int64_t strip, uint8_t* tile, Midway midway) const {
     const U32 scale = Chosen::prepare(widen_bytes(b_.scales + strip + block_ * kStripWidth));
     const uint8_t* codes = b_.codes + strip + block_ * Chosen::kWords * kCacheLine;
-    CUBEMM_UNROLL for (int i = 0; i < Chosen::kWords; ++i) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < Chosen::kWords; ++i) {
       if (i == Chosen::kWords / 2) midway();
       const U32 word = load<U32>(codes + i * kCacheLine);
       for_each_index<Chosen::kParts>([&]<int kPart>() __attribute__((always_inline)) {

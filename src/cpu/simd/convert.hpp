@@ -64,7 +64,8 @@ CUBEMM_INLINE void store_rows(StoreJob job, int element_bytes, Store store_vecto
   for (int64_t row = 0; row < job.rows; ++row) {
     const float* terms = job.totals + row * job.terms * kPanelWidth;
     uint8_t* out = job.out + row * job.out_stride;
-    CUBEMM_UNROLL for (int col = 0; col < kPanelWidth; col += kLanes) {
+    CUBEMM_UNROLL
+    for (int col = 0; col < kPanelWidth; col += kLanes) {
       // The smallest terms go first.
       F32 total = load<F32>(terms + (job.terms - 1) * kPanelWidth + col);
       for (int term = job.terms - 2; term >= 0; --term) {

@@ -39,7 +39,8 @@ double spin() {
   typename Dot::Sum sums[kSums]{};
   U32 operand{};
   for (int round = 0; round < kRounds; ++round) {
-    CUBEMM_UNROLL for (auto& sum : sums) {
+    CUBEMM_UNROLL
+    for (auto& sum : sums) {
       obscure(operand);
       Dot::add(sum, operand, operand);
       obscure(sum);
@@ -52,8 +53,8 @@ template <class Dot>
 constexpr Family vector_family(const char* name) {
   // Faster instructions need more rows to keep up with the weights, and slower decoding fewer.
   constexpr int kMemoryBoundRows = 2 * kMxBlock / Dot::kSteps;
-  Family family{name,         Dot::kBlockBytes, kTileRows, kMemoryBoundRows, false,
-                Dot::kLayOut, {},               spin<Dot>};
+  Family family{name,  Dot::kBlockBytes, kTileRows, kMemoryBoundRows,
+                false, Dot::kLayOut,     {},        spin<Dot>};
   for_each_index<kMxFormats.size()>([&]<int kIndex>() {
     if constexpr (Dot::is_exact_for(DType{kIndex})) {
       family.multiply[kIndex] = multiply_panel<Dot, DType{kIndex}>;

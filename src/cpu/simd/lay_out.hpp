@@ -58,7 +58,8 @@ CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChun
     for (int block = 0; block < blocks; ++block) {
       const float scale = chunk.scaled ? chunk.scales[block] : 1;
       F32 values[kBlockVectors];
-      CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; i += 2) {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kBlockVectors; i += 2) {
         const F32 first = load<F32>(chunk.values + block * kMxBlock + i * kLanes);
         const F32 second = load<F32>(chunk.values + block * kMxBlock + (i + 1) * kLanes);
         values[i] = shuffle<DecodedOrder<kWordLength, kDepth, 0>>(first, second);
@@ -82,7 +83,8 @@ inline constexpr int kFp32BlockBytes = 4 * kMxBlock;
 inline ExponentRange lay_out_fp32(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                                   int64_t stride) {
   return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
-    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kBlockVectors; ++i) {
       store(a + block * stride + i * kVectorBytes, values[i] * scale);
     }
   });
@@ -99,7 +101,8 @@ inline ExponentRange lay_out_bf16(const Pairing& pairing, const RowChunk& chunk,
                                   int64_t stride) {
   const int terms = pairing.terms;
   return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
-    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; i += 2) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kBlockVectors; i += 2) {
       F32 first = values[i] * scale;
       F32 second = values[i + 1] * scale;
       for (int term = 0;; ++term) {
@@ -129,7 +132,8 @@ ExponentRange lay_out_int8(const Pairing& pairing, const RowChunk& chunk, uint8_
     uint8_t* to = a + block * stride;
     I32 sums{};
     I32 any{};
-    CUBEMM_UNROLL for (int i = 0; i < kBlockVectors; ++i) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kBlockVectors; ++i) {
       const I32 units = truncate(values[i] * power_of_two(-unit));
       store_bytes(to + i * kLanes, as<U32>(units));
       sums += units;
@@ -139,7 +143,8 @@ ExponentRange lay_out_int8(const Pairing& pairing, const RowChunk& chunk, uint8_
     store(to + offsetof(Int8Block, start),
           Sum::start(-offset * (sums[0] + sums[1]), -offset * (sums[2] + sums[3])));
     // A zero block's scale is arbitrary, and must not overflow into a NaN.
-    const bool is_zero = (sums[0] | sums[1] | sums[2] | sums[3]) == 0 && reduce_max(as<U32>(any))[0] == 0;
+    const bool is_zero =
+        (sums[0] | sums[1] | sums[2] | sums[3]) == 0 && reduce_max(as<U32>(any))[0] == 0;
     store(to + offsetof(Int8Block, scale),
           as<uint32_t>(is_zero ? 1.0F : scale) + static_cast<uint32_t>(exponent) * kFloatUnit);
   });

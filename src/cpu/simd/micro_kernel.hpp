@@ -49,7 +49,8 @@ struct PackedSource {
 
   CUBEMM_INLINE static bool is_plain(const Panel& b, int64_t block) {
     uint8_t plain = 1;
-    CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) plain &= b.plain[offset(b, v, 0) + block];
+    CUBEMM_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) plain &= b.plain[offset(b, v, 0) + block];
     return plain != 0;
   }
 
@@ -93,8 +94,10 @@ struct DecodedSource {
 
 template <int kRows, class Body>
 CUBEMM_INLINE void for_each_sum(Body body) {
-  CUBEMM_UNROLL for (int row = 0; row < kRows; ++row) {
-    CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) body(row, v);
+  CUBEMM_UNROLL
+  for (int row = 0; row < kRows; ++row) {
+    CUBEMM_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) body(row, v);
   }
 }
 
@@ -104,33 +107,42 @@ CUBEMM_INLINE void multiply_block(const TilePass<Dot>& pass, int64_t block,
   const uint8_t* a = pass.a + block * pass.a_stride;
   U32 scales[kTileVectors]{};
   if constexpr (Dot::kScalesBlocks) {
-    for_each_sum<kRows>([&](int row, int v) { sums[row][v] = Dot::start(a + row * Dot::kBlockBytes); });
+    for_each_sum<kRows>(
+        [&](int row, int v) { sums[row][v] = Dot::start(a + row * Dot::kBlockBytes); });
   } else {
-    CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
+    CUBEMM_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
   }
 
-  _Pragma("GCC unroll 1") for (int word = 0; word < Source::kWords; ++word) {
+  CUBEMM_NO_UNROLL
+  for (int word = 0; word < Source::kWords; ++word) {
     U32 words[kTileVectors];
-    CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) words[v] = Source::word(pass, block, word, v);
+    CUBEMM_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) words[v] = Source::word(pass, block, word, v);
     for_each_index<Source::kParts>([&]<int kPart>() __attribute__((always_inline)) {
       const int64_t step = int64_t{word} * Source::kParts + kPart;
       U32 weights[kTileVectors];
-      CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) {
+      CUBEMM_UNROLL
+      for (int v = 0; v < kTileVectors; ++v) {
         weights[v] = Source::template weights<kPart>(&pass.decoded[block].steps[step][v], words[v],
                                                      scales[v]);
       }
-      CUBEMM_UNROLL for (int row = 0; row < kRows; ++row) {
+      CUBEMM_UNROLL
+      for (int row = 0; row < kRows; ++row) {
         const auto x = splat<U32>(load<uint32_t>(a + row * Dot::kBlockBytes + 4 * step));
-        CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) Dot::add(sums[row][v], weights[v], x);
+        CUBEMM_UNROLL
+        for (int v = 0; v < kTileVectors; ++v) Dot::add(sums[row][v], weights[v], x);
       }
     });
   }
 
   if constexpr (Dot::kScalesBlocks) {
-    CUBEMM_UNROLL for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
+    CUBEMM_UNROLL
+    for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
     for_each_sum<kRows>([&](int row, int v) {
       float* total = pass.totals + row * kPanelWidth + v * kLanes;
-      store(total, Dot::finish(load<F32>(total), sums[row][v], scales[v], a + row * Dot::kBlockBytes));
+      store(total,
+            Dot::finish(load<F32>(total), sums[row][v], scales[v], a + row * Dot::kBlockBytes));
     });
   }
 }

@@ -25,11 +25,13 @@ CUBEMM_INLINE void transpose_square(const uint8_t* from, int64_t row_stride, uin
   for (int row = 0; row < kStripWidth; row += kLength) {
     for (int lane = 0; lane < kStripWidth; lane += kLength) {
       Vector square[kLength];
-      CUBEMM_UNROLL for (int i = 0; i < kLength; ++i) {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kLength; ++i) {
         square[i] = load<Vector>(from + (row + i) * row_stride + lane * kLaneBytes);
       }
       transpose(square);
-      CUBEMM_UNROLL for (int i = 0; i < kLength; ++i) {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kLength; ++i) {
         store(to + ((lane + i) * kStripWidth + row) * kLaneBytes, square[i]);
       }
     }
@@ -58,7 +60,8 @@ void interleave_rows(ByteRows source, int64_t length, uint8_t* to, Lookahead ahe
       if (source.byte_stride == 1) {
         std::memcpy(gathered + row * kSide, from, count);
       } else {
-        for (int64_t i = 0; i < count; ++i) gathered[row * kSide + i] = from[i * source.byte_stride];
+        for (int64_t i = 0; i < count; ++i)
+          gathered[row * kSide + i] = from[i * source.byte_stride];
       }
     }
     transpose_square<Vector>(gathered, kSide, square);
@@ -128,7 +131,8 @@ class StripSurvey {
     U8 largest{};
     for (int64_t block = 0; block < blocks_; ++block) {
       auto smallest = splat<U8>(uint8_t{0xff});
-      CUBEMM_UNROLL for (int byte = 0; byte < kBlockBytes; byte += kVectorBytes) {
+      CUBEMM_UNROLL
+      for (int byte = 0; byte < kBlockBytes; byte += kVectorBytes) {
         const U8 magnitudes = load<U8>(strip_ + block * kBlockBytes + byte) & 0x7f;
         smallest = min(smallest, magnitudes);
         largest = max(largest, magnitudes);
@@ -159,7 +163,8 @@ inline void pack_strip(const PackJob& job) {
     uint8_t* last = job.strip + (row_bytes - 1) / 4 * kCacheLine + (row_bytes - 1) % 4;
     for (int col = 0; col < kStripWidth; ++col) last[4 * col] &= 0x0f;
   }
-  with_format(elements.type, [&]<DType kFormat>() { StripSurvey<kFormat>(job.strip, blocks).run(); });
+  with_format(elements.type,
+              [&]<DType kFormat>() { StripSurvey<kFormat>(job.strip, blocks).run(); });
 }
 
 }  // namespace

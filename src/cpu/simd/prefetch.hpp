@@ -34,7 +34,7 @@ class OutputPrefetcher {
       : row_(output.data),
         row_stride_(output.row_stride),
         row_bytes_(output.col_stride <= int64_t{sizeof(float)} ? output.cols * output.col_stride
-                                                                : 0),
+                                                               : 0),
         rows_(output.rows),
         steps_(steps) {}
 
@@ -60,7 +60,8 @@ inline void read_memory(const uint8_t* data, int64_t bytes) {
   const int64_t length = bytes / kStreams / kCacheLine * kCacheLine;
   U32 seen{};
   for (int64_t i = 0; i < length; i += kCacheLine) {
-    CUBEMM_UNROLL for (int stream = 0; stream < kStreams; ++stream) {
+    CUBEMM_UNROLL
+    for (int stream = 0; stream < kStreams; ++stream) {
       seen |= load<U32>(data + stream * length + i);
     }
   }

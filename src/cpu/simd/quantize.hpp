@@ -16,7 +16,8 @@ template <int kCount = kLanes>
 CUBEMM_INLINE I32 largest_of_blocks(const float* values) {
   if constexpr (kCount == 1) {
     I32 largest = magnitude_bits(load<F32>(values));
-    CUBEMM_UNROLL for (int i = kLanes; i < kMxBlock; i += kLanes) {
+    CUBEMM_UNROLL
+    for (int i = kLanes; i < kMxBlock; i += kLanes) {
       largest = max(largest, magnitude_bits(load<F32>(values + i)));
     }
     return largest;
@@ -81,7 +82,8 @@ void quantize_chunk(ScaleRounding rounding, const RowChunk& chunk, uint8_t* elem
       return element.encode(load<F32>(chunk.values + block * kMxBlock + i) * scales.inverses[block],
                             element.largest_bits());
     };
-    CUBEMM_UNROLL for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
       const U32 first = codes_at(i);
       const U32 second = codes_at(i + kLanes);
       if constexpr (bit_width(kFormat) == 4) {
@@ -106,7 +108,8 @@ CUBEMM_INLINE void replace_values(RowChunk& chunk, Round round) {
   const int blocks = chunk.blocks;
   for (int block = 0; block < blocks; ++block) {
     float* values = chunk.values + block * kMxBlock;
-    CUBEMM_UNROLL for (int i = 0; i < kMxBlock; i += kLanes) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kMxBlock; i += kLanes) {
       store(values + i, round(load<F32>(values + i), block));
     }
   }

@@ -44,8 +44,7 @@ class SmallFloat {
     const Rounded rounded = round_magnitude(x, limit);
     const I32 magnitude = as<I32>(rounded.sum) - rounded.offset +
                           ((rounded.binade - smallest_normal_) >> dropped_bits_);
-    const I32 negative =
-        format_.twos_complement ? -magnitude : magnitude | format_.sign_bit();
+    const I32 negative = format_.twos_complement ? -magnitude : magnitude | format_.sign_bit();
     return as<U32>(as<I32>(x) < 0 ? negative : magnitude);
   }
 
@@ -56,7 +55,8 @@ class SmallFloat {
     F32 sum;
   };
 
-  /// Adds a number whose last bit is worth the format's last bit, so the hardware does the rounding.
+  /// Adds a number whose last bit is worth the format's last bit, so the hardware does the
+  /// rounding.
   CUBEMM_INLINE Rounded round_magnitude(F32 x, int32_t limit) const {
     const I32 magnitude = min(magnitude_bits(x), splat<I32>(limit));
     const I32 binade = max(magnitude & kFloatInfinity, splat<I32>(smallest_normal_));

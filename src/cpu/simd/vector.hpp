@@ -10,6 +10,7 @@
 
 #define CUBEMM_INLINE [[gnu::always_inline]] inline
 #define CUBEMM_UNROLL _Pragma("GCC unroll 32")
+#define CUBEMM_NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace cubemm::cpu {
 namespace {
@@ -71,8 +72,7 @@ template <class Pick, class Vector>
 CUBEMM_INLINE Vector shuffle(Vector a, Vector b) {
   return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
     return __builtin_shufflevector(a, b, Pick::from(kLane)...);
-  }
-  (std::make_integer_sequence<int, kLengthOf<Vector>>{});
+  }(std::make_integer_sequence<int, kLengthOf<Vector>>{});
 }
 
 template <int kDistance>
@@ -108,13 +108,16 @@ struct Zip {
 template <class Vector, int kLength>
 CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
   static_assert(kLength == kLengthOf<Vector>);
-  CUBEMM_UNROLL for (int round = 0; round < __builtin_ctz(kLength); ++round) {
+  CUBEMM_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLength); ++round) {
     Vector zipped[kLength];
-    CUBEMM_UNROLL for (int i = 0; i < kLength / 2; ++i) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength / 2; ++i) {
       zipped[2 * i] = shuffle<Zip<kLength, 0>>(rows[i], rows[i + kLength / 2]);
       zipped[2 * i + 1] = shuffle<Zip<kLength, 1>>(rows[i], rows[i + kLength / 2]);
     }
-    CUBEMM_UNROLL for (int i = 0; i < kLength; ++i) rows[i] = zipped[i];
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength; ++i) rows[i] = zipped[i];
   }
 }
 
@@ -123,8 +126,7 @@ template <int kCount, class Body>
 CUBEMM_INLINE constexpr void for_each_index(Body body) {
   [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
     (body.template operator()<kIndex>(), ...);
-  }
-  (std::make_integer_sequence<int, kCount>{});
+  }(std::make_integer_sequence<int, kCount>{});
 }
 
 /// A 16-entry table, repeated so that an index's higher bits need no mask.

@@ -25,7 +25,8 @@ class TileScope {
       uint16_t row_bytes[16]{};
       uint8_t rows[16]{};
     } config;
-    CUBEMM_UNROLL for (int tile = 0; tile < 8; ++tile) {
+    CUBEMM_UNROLL
+    for (int tile = 0; tile < 8; ++tile) {
       config.row_bytes[tile] = static_cast<uint16_t>(shapes[tile].row_bytes);
       config.rows[tile] = static_cast<uint8_t>(shapes[tile].rows);
     }

@@ -35,7 +35,8 @@ CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
 template <class Entry, class Vector>
 CUBEMM_INLINE Vector look_up(const Table<Entry>& table, Vector indexes) {
   Vector found{};
-  CUBEMM_UNROLL for (int i = 0; i < kLengthOf<Vector>; ++i) found[i] = table.entries[indexes[i]];
+  CUBEMM_UNROLL
+  for (int i = 0; i < kLengthOf<Vector>; ++i) found[i] = table.entries[indexes[i]];
   return found;
 }
 

@@ -1,0 +1,5 @@
+import sys
+
+from cubemm.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""The machine's limits, sampled between timings because they drift on shared machines."""
+
+import functools
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+import cubemm
+from cubemm import _core
+from cubemm._arrays import Array
+
+_INTEGRAL = {"mxfp4", "mxfp4_e1m2", "mxint8", "int8"}
+
+
+@functools.cache
+def _beyond_the_caches() -> Array:
+    return np.ones(2**30, np.uint8)
+
+
+@dataclass(frozen=True)
+class Ceilings:
+    peaks: dict[str, float]
+    """Operations per second, by kernel."""
+    bandwidth: float
+    """Bytes read per second."""
+
+    @classmethod
+    def sample(cls) -> "Ceilings":
+        bandwidth = _core.measure_bandwidth(_beyond_the_caches())
+        return cls({name: _core.measure_peak(name) for name in cubemm.info()["kernels"]}, bandwidth)
+
+    @classmethod
+    def median_of(cls, samples: list["Ceilings"]) -> "Ceilings":
+        peaks = {name: median(s.peaks[name] for s in samples) for name in samples[0].peaks}
+        return cls(peaks, median(s.bandwidth for s in samples))
+
+    def peak_for(self, weights: str, activations: str | None) -> float:
+        """The fastest instruction that is exact for these weights and for bfloat16 x, rounded."""
+        exact = {"fp32"}
+        if activations != "int8":
+            exact.add("bf16")
+        if {weights, activations} <= _INTEGRAL:
+            exact.add("int8")
+        exact.add(cubemm.kernel_name("bfloat16", weights, activations).rpartition("_")[2])
+        return max(peak for name, peak in self.peaks.items() if name.rpartition("_")[2] in exact)

@@ -1,0 +1,93 @@
+"""What is timed, and how."""
+
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+import cubemm
+from cubemm._arrays import Array
+from cubemm._tensor import Weight
+from cubemm.bench.workload import Batch, Layer
+
+
+@dataclass(frozen=True)
+class Case:
+    layer: Layer
+    tokens: int
+    routing: str = "even"
+    activations: str | None = None
+
+    def batch(self, seed: int) -> Batch:
+        return Batch(self.layer, self.tokens, self.routing, seed)
+
+
+class Contender(Protocol):
+    """Holds one layer's weights in its own best form."""
+
+    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+        """Sets up the inputs and returns the call to time."""
+
+    def result(self, batch: Batch) -> Array:
+        """The last call's output, with its rows grouped by expert."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: list[float]
+    error: float
+
+
+def time_calls(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing:
+    """Times one call on each seed's routing, and checks the last."""
+    batches = [case.batch(seed) for seed in seeds]
+    # One token wakes the threads without leaving much of the weights in the cache.
+    warm_up = contender.prepare(Batch(case.layer, 1, "even", seeds[0] + 2**32), case.activations)
+    calls = [contender.prepare(batch, case.activations) for batch in batches]
+    warm_up()
+    seconds = [seconds_for(call) for call in calls]
+    return Timing(seconds, batches[-1].relative_error(contender.result(batches[-1])))
+
+
+def seconds_for(call: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def _mapped(array: Array) -> Array:
+    with tempfile.TemporaryFile() as file:
+        for part in array:
+            part.tofile(file)
+        file.flush()
+        mapped = np.memmap(file, np.uint8, "r", shape=array.shape)
+    mapped.max()  # maps every page, as a model's first use does
+    return mapped
+
+
+class Cubemm:
+    """grouped_linear from NumPy, with bfloat16 x and a preallocated float32 out."""
+
+    def __init__(self, layer: Layer, packed: bool = True) -> None:
+        w = layer.weights()
+        self._w: Weight = (
+            cubemm.pack(w)
+            if packed
+            else cubemm.MXTensor(_mapped(w.data), _mapped(w.scales), w.format)
+        )
+        self._out = np.empty((0, layer.n), np.float32)
+
+    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+        x = batch.grouped_x()
+        if len(self._out) < len(x):
+            self._out = np.full((len(x), batch.layer.n), np.nan, np.float32)
+        out = self.result(batch)
+        return lambda: cubemm.grouped_linear(
+            x, self._w, batch.ends, activations=activations, out=out
+        )
+
+    def result(self, batch: Batch) -> Array:
+        return self._out[: batch.expert_ids.size]

@@ -1,0 +1,60 @@
+"""Other libraries' grouped products, each in a process of its own."""
+
+import importlib
+import importlib.util
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import cubemm
+from cubemm.bench.contender import Case, Contender, Timing, time_calls
+from cubemm.bench.workload import Layer
+
+# Idle OpenMP threads spin for a while, and would take a core from the next contender.
+_SECONDS_TO_FALL_ASLEEP = 0.03
+
+
+@dataclass(frozen=True)
+class Peer:
+    package: str
+    module: str
+    """Under cubemm.bench.peers, and imported only in the peer's process."""
+    contender: str
+    formats: Sequence[str]
+
+    def is_installed(self) -> bool:
+        return importlib.util.find_spec(self.package) is not None
+
+    def takes(self, layer: Layer) -> bool:
+        return layer.format in self.formats
+
+
+PEERS = {
+    "torch": Peer("torch", "pytorch", "GroupedMm", cubemm.FORMATS),
+    "llama.cpp": Peer("llama_cpp", "ggml", "LlamaCpp", ["mxfp4"]),
+    "ik_llama.cpp": Peer("ik_llama_cpp", "ggml", "IkLlamaCpp", ["mxfp4"]),
+}
+
+_loaded: list[Contender] = []
+
+
+def _load(name: str, layer: Layer, threads: int) -> None:
+    module = importlib.import_module(f"{__name__}.{PEERS[name].module}")
+    _loaded.append(getattr(module, PEERS[name].contender)(layer, threads))
+
+
+def _time_loaded(case: Case, seeds: Sequence[int]) -> Timing:
+    time.sleep(_SECONDS_TO_FALL_ASLEEP)
+    timing = time_calls(_loaded[0], case, seeds)
+    time.sleep(_SECONDS_TO_FALL_ASLEEP)
+    return timing
+
+
+@contextmanager
+def peer_process(name: str, layer: Layer) -> Iterator[Callable[[Case, Sequence[int]], Timing]]:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(_load, name, layer, cubemm.get_num_threads()).result()
+        yield lambda case, seeds: process.submit(_time_loaded, case, seeds).result()

@@ -1,0 +1,34 @@
+"""PyTorch's grouped_mm, on the weights widened to bfloat16."""
+
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from cubemm._arrays import Array
+from cubemm.bench.workload import Batch, Layer
+
+
+def _tensor(array: Array) -> torch.Tensor:
+    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+
+
+class GroupedMm:
+    def __init__(self, layer: Layer, threads: int) -> None:
+        torch.set_num_threads(threads)
+        rows = layer.rows().dequantize().astype(ml_dtypes.bfloat16)
+        self._w = _tensor(layer.by_expert(rows).copy()).transpose(1, 2)
+        self._y = torch.empty(0)
+
+    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+        x, offs = _tensor(batch.grouped_x()), torch.from_numpy(batch.ends)
+
+        def call() -> None:
+            self._y = torch.nn.functional.grouped_mm(x, self._w, offs=offs)
+
+        call()  # oneDNN compiles a kernel for each new row count, which a server pays only once
+        return call
+
+    def result(self, batch: Batch) -> Array:
+        return self._y.float().numpy()

@@ -1,0 +1,31 @@
+"""The `cubemm` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import cubemm
+from cubemm.cli import bench, demo, info
+from cubemm.cli.options import positive
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="cubemm", description=cubemm.__doc__)
+    parser.add_argument("--version", action="version", version=cubemm.__version__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for name, module in (("demo", demo), ("info", info), ("bench", bench)):
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--json", action="store_true", help="print the figures as JSON")
+        command.add_argument("--threads", type=positive, help="default: every available core")
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        cubemm.set_num_threads(options.threads)
+        options.run(options)
+    except (ValueError, MemoryError, OSError) as error:
+        print(f"cubemm: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

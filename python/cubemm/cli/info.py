@@ -1,0 +1,18 @@
+"""Show the instruction set, kernels and threads in use."""
+
+import argparse
+import json
+
+import cubemm
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It has only the shared ones."""
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.json:
+        print(json.dumps(cubemm.info(), indent=2))
+        return
+    for name, value in cubemm.info().items():
+        print(f"{name:15} {', '.join(value) if isinstance(value, list) else value}")

@@ -1,0 +1,88 @@
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "cubemm/block/block_mmad_mx.hpp"
+#include "exact_problem.hpp"
+
+namespace cubemm::test {
+namespace {
+
+/// Writes down each move as a letter and its slot, and checks that sets and waits alternate.
+struct RecordingEngine {
+  using StagedA = Window;
+  using StagedB = Window;
+  using StagedScales = Window;
+  using StagedBias = Window;
+  using Fed = Window;
+  using Accumulator = Window;
+
+  ~RecordingEngine() {
+    for (const auto& [event, is_set] : flags) EXPECT_FALSE(is_set);
+  }
+
+  void set_flag(Event e) { EXPECT_FALSE(std::exchange(flags[{e.from, e.to, e.id}], true)); }
+  void wait_flag(Event e) { EXPECT_TRUE(std::exchange(flags[{e.from, e.to, e.id}], false)); }
+  Window stage_a(int slot, const Product&, Window window) { return note('A', slot, window); }
+  Window stage_b(int slot, const Product&, Window window) { return note('B', slot, window); }
+  Window stage_scales(int slot, const Product&, Window window) { return note('S', slot, window); }
+  Window stage_bias(int slot, const Product&) { return note('b', slot); }
+  Window open_accumulator(int slot, const Product&) { return note('C', slot); }
+  static Window feed(int, Window a, Window b, Window scales, const Window*, Window step) {
+    for (const Window staged : {a, b, scales}) {
+      EXPECT_LE(staged.first, step.first);
+      EXPECT_GE(staged.first + staged.length, step.first + step.length);
+    }
+    return step;
+  }
+  void multiply(Window, Window) { moves += "* "; }
+  void drain(Window, const Product&) { moves += "| "; }
+  static void look_ahead(const Product&) {}
+
+  Window note(char letter, int slot, Window window = {}) {
+    moves += {letter, static_cast<char>('0' + slot), ' '};
+    return window;
+  }
+
+  std::string moves;
+  std::map<std::tuple<Pipe, Pipe, int>, bool> flags;
+};
+
+/// The moves for two tiles that share their rows of A.
+template <FullLoad kFullLoad = FullLoad::kNone>
+std::string moves_for(int64_t k, MxL1Params windows, bool has_bias = false,
+                      bool ping_pong = false) {
+  ExactProblem p(16, 32, k);
+  RecordingEngine engine;
+  BlockMmadMx<RecordingEngine, kFullLoad> block(engine);
+  block.Init({16, 32, k}, {{16, 16, 64}, windows, has_bias, ping_pong});
+  block(p.product());
+  return engine.moves;
+}
+
+TEST(BlockLoop, StagesEachWindowOnce) {
+  EXPECT_EQ(moves_for(200, {128, 64, 256}),
+            "C0 S0 A0 B0 * B1 * A1 B0 * B1 * | C0 S1 A0 B0 * B1 * A1 B0 * B1 * | ");
+  EXPECT_EQ(moves_for(129, {64, 128, 128}),
+            "C0 S0 A0 B0 * A1 * S1 A0 B1 * | C0 S0 A1 B0 * A0 * S1 A1 B1 * | ");
+}
+
+TEST(BlockLoop, BiasEntersOnceAndAccumulatorsAlternate) {
+  EXPECT_EQ(moves_for(128, {128, 128, 128}, true, true),
+            "C0 S0 A0 B0 b0 * * | C1 S1 A1 B1 b1 * * | ");
+}
+
+TEST(BlockLoop, AFullyLoadedOperandStays) {
+  EXPECT_EQ(moves_for<FullLoad::kA>(128, {128, 64, 128}),
+            "C0 S0 A0 B0 * B1 * | C0 S1 B0 * B1 * | ");
+}
+
+TEST(BlockLoop, RefusesWindowsThatSplitAScalePair) {
+  for (const MxL1Params windows :
+       {MxL1Params{0, 64, 64}, {96, 96, 96}, {192, 128, 192}, {128, 64, 64}, {128, 64, 192}}) {
+    EXPECT_THROW(moves_for(256, windows), ValueError) << windows.kAL1;
+  }
+}
+
+}  // namespace
+}  // namespace cubemm::test
