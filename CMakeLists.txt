@@ -24,24 +24,8 @@ add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-inter
 include(cmake/isa.cmake)
 target_include_directories(cubemm_isa PRIVATE include src)
 
-add_library(
-  cubemm STATIC
-  $<TARGET_OBJECTS:cubemm_isa>
-  src/core/buffer.cpp
-  src/core/cgroup.cpp
-  src/core/executor.cpp
-  src/core/formats.cpp
-  src/cpu/careful.cpp
-  src/cpu/ceilings.cpp
-  src/cpu/dispatch.cpp
-  src/cpu/engine.cpp
-  src/cpu/planner.cpp
-  src/cpu/rows.cpp
-  src/device/checks.cpp
-  src/device/linear.cpp
-  src/device/overlap.cpp
-  src/device/pack.cpp
-  src/device/quantize.cpp)
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
+add_library(cubemm STATIC ${sources} $<TARGET_OBJECTS:cubemm_isa>)
 add_library(cubemm::cubemm ALIAS cubemm)
 target_compile_features(cubemm PUBLIC cxx_std_20)
 target_include_directories(
@@ -60,4 +44,5 @@ endif()
 if(CUBEMM_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  add_subdirectory(examples)
 endif()

@@ -11,7 +11,7 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 std::string_view name_of(DType type) {
   if (is_mx(type)) return mx_format(type).name;
-  constexpr std::array kOthers{"e8m0", "float32", "float16", "bfloat16", "int8"};
+  constexpr std::array kOthers{"e8m0", "float32", "float16", "bfloat16", "int8", "int32"};
   return kOthers.at(static_cast<size_t>(type) - kMxFormats.size());
 }
 

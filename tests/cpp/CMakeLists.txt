@@ -8,14 +8,8 @@ FetchContent_Declare(
   FIND_PACKAGE_ARGS NAMES GTest)
 FetchContent_MakeAvailable(googletest)
 
-add_executable(
-  cubemm_tests
-  block_loop_test.cpp
-  cgroup_test.cpp
-  grouped_scheduler_test.cpp
-  linear_test.cpp
-  planner_test.cpp
-  threads_test.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(cubemm_tests ${sources})
 target_include_directories(cubemm_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(cubemm_tests PRIVATE cubemm::cubemm OpenMP::OpenMP_CXX GTest::gtest_main)
 

@@ -21,6 +21,7 @@ enum class DType : uint8_t {
   kFloat16,
   kBFloat16,
   kInt8,
+  kInt32,
 };
 
 /// Storage for 16-bit floats. Any type with the same bits can be viewed in their place.
@@ -81,7 +82,7 @@ constexpr const MxFormat& mx_format(DType type) { return kMxFormats[static_cast<
 
 constexpr int bit_width(DType type) {
   if (is_mx(type)) return mx_format(type).bits;
-  if (type == DType::kFloat32) return 32;
+  if (type == DType::kFloat32 || type == DType::kInt32) return 32;
   return is_float(type) ? 16 : 8;
 }
 

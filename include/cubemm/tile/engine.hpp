@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 
+#include "cubemm/core/epilogue.hpp"
 #include "cubemm/core/view.hpp"
 
 namespace cubemm {
@@ -31,12 +32,13 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
-/// c = a b^T + bias, for a whole group or for one tile of it.
+/// c = epilogue(a b^T + bias), for a whole group or for one tile of it.
 struct Product {
   Operand a;       // [m, k]
   Operand b;       // [n, k]
   ConstView bias;  // [1, n], or empty
   View c;          // [m, n]
+  Epilogue epilogue{};
 
   int64_t m() const { return c.rows; }
   int64_t n() const { return c.cols; }
@@ -44,7 +46,8 @@ struct Product {
 
   Product slice(int64_t row, int64_t col, int64_t rows, int64_t cols) const {
     return {a.slice_rows(row, rows), b.slice_rows(col, cols),
-            bias.empty() ? bias : bias.slice(0, col, 1, cols), c.slice(row, col, rows, cols)};
+            bias.empty() ? bias : bias.slice(0, col, 1, cols), c.slice(row, col, rows, cols),
+            epilogue};
   }
 };
 

@@ -1,20 +1,23 @@
 """The `cubemm` command."""
 
 import argparse
+import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 import cubemm
-from cubemm.cli import bench, demo, info
+from cubemm.cli import commands
 from cubemm.cli.options import positive
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cubemm", description=cubemm.__doc__)
     parser.add_argument("--version", action="version", version=cubemm.__version__)
-    commands = parser.add_subparsers(required=True, metavar="command")
-    for name, module in (("demo", demo), ("info", info), ("bench", bench)):
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+    subparsers = parser.add_subparsers(required=True, metavar="command")
+    for _, name, _ in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        command = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.add_argument("--json", action="store_true", help="print the figures as JSON")
         command.add_argument("--threads", type=positive, help="default: every available core")
         module.add_arguments(command)
