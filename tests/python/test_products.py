@@ -117,9 +117,8 @@ def test_large_product_against_a_random_projection(rng):
 def test_the_fastest_exact_kernel_is_chosen(isa):
     fp32 = {"portable": "portable_fp32", "avx2": "avx2_fp32"}.get(isa, "avx512_fp32")
     bf16 = {"avx512_bf16": "avx512_bf16", "amx": "amx_bf16"}.get(isa, fp32)
-    int8 = {"portable": fp32, "avx512_bf16": "avx512_vbmi_int8", "amx": "amx_int8"}.get(
-        isa, f"{isa}_int8"
-    )
+    vbmi = "avx512_vbmi_int8"
+    int8 = {"portable": fp32, "avx512_bf16": vbmi, "amx": vbmi}.get(isa, f"{isa}_int8")
     assert cubemm.kernel_name(bfloat16, "mxfp8") == bf16
     assert cubemm.kernel_name(np.float32, "mxfp8", "mxfp8") == bf16
     assert cubemm.kernel_name(np.float32, "mxfp4") == (bf16 if isa == "amx" else fp32)
