@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace cubemm {
 
@@ -14,6 +15,24 @@ struct Epilogue {
   float beta = 0;
 
   bool operator==(const Epilogue&) const = default;
+};
+
+/// How an expert turns two sums, gate and up, into one output. Both first cap gate at the limit
+/// and clamp up to +-limit.
+enum class Gating : uint8_t {
+  kNone,
+  kSwiGlu,  // silu(gate) * up; the weights hold all gate rows, then all up rows
+  kGptOss,  // gate * sigmoid(1.702 gate) * (up + 1); gate and up rows alternate
+};
+
+struct Gate {
+  Gating gating = Gating::kNone;
+  float limit = std::numeric_limits<float>::infinity();
+  /// kSwiGlu: b and the bias show the gate rows, and each one's up row lies this many further on.
+  int64_t up_offset = 0;
+
+  /// Consecutive rows of b that feed one output.
+  int64_t rows_per_output() const { return gating == Gating::kGptOss ? 2 : 1; }
 };
 
 }  // namespace cubemm

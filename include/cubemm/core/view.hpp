@@ -107,6 +107,8 @@ struct Operand {
     return {elements.group(index), scales.group(index), packed};
   }
 
+  bool operator==(const Operand&) const = default;
+
   Operand slice_rows(int64_t first, int64_t count) const {
     if (packed && first % kPackedRows != 0) {
       fail("a slice of packed weights starts at row ", first, "; expected a multiple of ",

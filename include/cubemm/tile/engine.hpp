@@ -4,8 +4,7 @@
 #include <concepts>
 #include <cstdint>
 
-#include "cubemm/core/epilogue.hpp"
-#include "cubemm/core/view.hpp"
+#include "cubemm/core/product.hpp"
 
 namespace cubemm {
 
@@ -30,25 +29,6 @@ struct Window {
   int64_t length = 0;
 
   bool operator==(const Window&) const = default;
-};
-
-/// c = epilogue(a b^T + bias), for a whole group or for one tile of it.
-struct Product {
-  Operand a;       // [m, k]
-  Operand b;       // [n, k]
-  ConstView bias;  // [1, n], or empty
-  View c;          // [m, n]
-  Epilogue epilogue{};
-
-  int64_t m() const { return c.rows; }
-  int64_t n() const { return c.cols; }
-  int64_t k() const { return a.k(); }
-
-  Product slice(int64_t row, int64_t col, int64_t rows, int64_t cols) const {
-    return {a.slice_rows(row, rows), b.slice_rows(col, cols),
-            bias.empty() ? bias : bias.slice(0, col, 1, cols), c.slice(row, col, rows, cols),
-            epilogue};
-  }
 };
 
 /// Every move takes the slot to fill and returns a view, so an engine skips a copy by returning
