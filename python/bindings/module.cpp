@@ -49,6 +49,7 @@ void bind_machine(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace cubemm::python;
+  nb::set_leak_warnings(false);  // objects held by globals at exit are no leak
   initialise_numpy();
   nb::register_exception_translator(translate_type_error);
   module.attr("VERSION") = CUBEMM_VERSION;

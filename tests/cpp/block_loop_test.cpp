@@ -2,6 +2,7 @@
 #include <string>
 #include <tuple>
 
+#include "cubemm/block/block_mmad_basic.hpp"
 #include "cubemm/block/block_mmad_mx.hpp"
 #include "exact_problem.hpp"
 
@@ -29,7 +30,7 @@ struct RecordingEngine {
   Window stage_bias(int slot, const Product&) { return note('b', slot); }
   Window open_accumulator(int slot, const Product&) { return note('C', slot); }
   static Window feed(int, Window a, Window b, Window scales, const Window*, Window step) {
-    for (const Window staged : {a, b, scales}) {
+    for (const Window staged : {a, b, scales == Window{} ? a : scales}) {
       EXPECT_LE(staged.first, step.first);
       EXPECT_GE(staged.first + staged.length, step.first + step.length);
     }
@@ -54,7 +55,7 @@ std::string moves_for(int64_t k, MxL1Params windows, bool has_bias = false,
                       bool ping_pong = false) {
   ExactProblem p(16, 32, k);
   RecordingEngine engine;
-  BlockMmadMx<RecordingEngine, kFullLoad> block(engine);
+  BlockMmadMx<RecordingEngine> block(engine, kFullLoad);
   block.Init({16, 32, k}, {{16, 16, 64}, windows, has_bias, ping_pong});
   block(p.product());
   return engine.moves;
@@ -82,6 +83,27 @@ TEST(BlockLoop, RefusesWindowsThatSplitAScalePair) {
        {MxL1Params{0, 64, 64}, {96, 96, 96}, {192, 128, 192}, {128, 64, 64}, {128, 64, 192}}) {
     EXPECT_THROW(moves_for(256, windows), ValueError) << windows.kAL1;
   }
+}
+
+std::string basic_moves_for(int64_t k, const BasicMmadParams& params, FullLoad full_load) {
+  ExactProblem p(32, 32, k);
+  RecordingEngine engine;
+  BlockMmadBasic<RecordingEngine> block(engine, full_load);
+  block.Init(k, params);
+  block(p.product());
+  return engine.moves;
+}
+
+TEST(BlockLoop, TheBasicBlockFillsOneStageAtATime) {
+  EXPECT_EQ(basic_moves_for(250, {32, 32, 48, 32, 32, 32, 4, 1, true}, FullLoad::kNone),
+            "C0 A0 B0 b0 * * A1 B1 * * A2 B2 * * A3 B3 * * A0 B0 * * A1 B1 * | ");
+}
+
+TEST(BlockLoop, TheBasicBlockLoadsAFullOperandOnce) {
+  EXPECT_EQ(basic_moves_for(64, {32, 32, 32, 32, 16, 32, 2, 2}, FullLoad::kA),
+            "C0 A0 B0 * B1 * | C1 B0 * B1 * | ");
+  EXPECT_EQ(basic_moves_for(64, {32, 32, 32, 16, 16, 32, 1, 1}, FullLoad::kB),
+            "C0 A0 B0 * A0 * | C0 A0 * A0 * | C0 A0 B0 * A0 * | C0 A0 * A0 * | ");
 }
 
 }  // namespace

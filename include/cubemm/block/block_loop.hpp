@@ -3,105 +3,120 @@
 
 #include <algorithm>
 
-#include "cubemm/block/staged_operand.hpp"
+#include "cubemm/block/l1_staging.hpp"
 
 namespace cubemm {
 
-/// Which operand stays in L1 from one tile to the next, where they share it.
-enum class FullLoad : uint8_t { kNone, kA, kB };
-
-struct BlockTiling {
-  // The L0 shape.
-  int64_t base_m = 0;
-  int64_t base_n = 0;
-  int64_t base_k = 0;
-  // The K windows in L1, each a multiple of base_k.
-  int64_t a_window = 0;
-  int64_t b_window = 0;
-  int64_t scale_window = 0;
-  FullLoad full_load = FullLoad::kNone;
-};
-
-template <Engine E>
+/// A tile is cut into passes, each as much as one L0C slot holds. A pass walks K in steps, and a
+/// step multiplies each L0 tile of the pass. `Staging` is SharedRing or SeparateRings.
+template <Engine E, class Staging>
 class BlockLoop {
  public:
-  static constexpr int kPingPong = 2;
+  using Tile = TileOf<E>;
 
   explicit BlockLoop(E& engine)
       : engine_(engine),
-        a_(engine, 0, kPingPong),
-        b_(engine, 2, kPingPong),
-        scales_(engine, 4, kPingPong),
-        bias_(engine, 6, kPingPong),
+        l1_(engine),
         l0_(engine, Pipe::kMte1, Pipe::kM, 6, kPingPong),
         l0c_(engine, Pipe::kM, Pipe::kFix, 0, kPingPong) {}
 
+  const BlockTiling& tiling() const { return tiling_; }
+
+  /// Takes a new tiling. Its stage counts take effect at the next `rewind`.
+  void configure(const BlockTiling& tiling) {
+    unload();
+    if constexpr (SubTileEngine<E>) {
+      pass_ = engine_.allocate(tiling);
+    } else {
+      pass_ = {0, 0, tiling.base_m, tiling.base_n};
+    }
+    tiling_ = tiling;
+  }
+
   /// Returns every ring to its first slot.
-  void reset(int l1_stages, int l0c_stages) {
-    a_.reset(l1_stages);
-    b_.reset(l1_stages);
-    scales_.reset(l1_stages);
-    bias_.reset(l1_stages);
+  void rewind() {
+    l1_.reset(tiling_.l1_stages);
     l0_.reset(kPingPong);
-    l0c_.reset(l0c_stages);
+    l0c_.reset(tiling_.l0c_stages);
   }
 
   /// Forgets a fully loaded operand.
-  void unload() {
-    a_.drop();
-    b_.drop();
+  void unload() { l1_.unload(); }
+
+  void operator()(const Tile& tile) {
+    if (tiling_.base_k == 0) fail("the block has no tiling; expected a call to Init first");
+    for_each_part(tile, pass_.rows, pass_.cols, [&](Region region) { run_pass(tile, region); });
   }
 
-  void operator()(const Product& tile, const BlockTiling& tiling) {
-    for (int64_t row = 0; row < tile.m(); row += tiling.base_m) {
-      for (int64_t col = 0; col < tile.n(); col += tiling.base_n) {
-        accumulate(tile.slice(row, col, std::min(tiling.base_m, tile.m() - row),
-                              std::min(tiling.base_n, tile.n() - col)),
-                   tiling);
+ private:
+  /// Neighbours share the fully loaded operand.
+  template <class Visit>
+  void for_each_part(const Tile& tile, int64_t height, int64_t width, const Visit& visit) const {
+    const bool down_first = tiling_.full_load == FullLoad::kB;
+    int64_t row = 0;
+    int64_t col = 0;
+    while (row < tile.m() && col < tile.n()) {
+      visit(Region{row, col, std::min(height, tile.m() - row), std::min(width, tile.n() - col)});
+      if (down_first) {
+        row = row + height < tile.m() ? row + height : 0;
+        if (row == 0) col += width;
+      } else {
+        col = col + width < tile.n() ? col + width : 0;
+        if (col == 0) row += height;
       }
     }
   }
 
- private:
-  void accumulate(const Product& tile, const BlockTiling& tiling) {
-    const ConstView& kept = tiling.full_load == FullLoad::kB ? tile.b.elements : tile.a.elements;
+  /// Whether `operand` is staged for the whole tile, and not just for the pass.
+  bool is_staged_whole(FullLoad operand) const {
+    return SubTileEngine<E> && tiling_.full_load == operand && tiling_.scale_window == 0;
+  }
+
+  void run_pass(const Tile& tile, Region region) {
+    const Tile pass = tile.slice(region.row, region.col, region.rows, region.cols);
+    const Sources<E> from{pass, is_staged_whole(FullLoad::kA) ? tile : pass,
+                          is_staged_whole(FullLoad::kB) ? tile : pass};
+    const auto& kept = tiling_.full_load == FullLoad::kB ? from.b.b : from.a.a;
     if (kept != kept_) unload();
     kept_ = kept;
 
-    auto accumulator = engine_.open_accumulator(l0c_.acquire(), tile);
+    auto accumulator = engine_.open_accumulator(l0c_.acquire(), pass);
     // K = 0 takes one empty step, which leaves the bias or zeros.
-    for (int64_t k = 0; k == 0 || k < tile.k(); k += tiling.base_k) {
-      step(accumulator, tile, tiling, {k, std::min(tiling.base_k, tile.k() - k)});
-    }
-    scales_.drop();
-    if (tiling.full_load != FullLoad::kA) a_.drop();
-    if (tiling.full_load != FullLoad::kB) b_.drop();
+    int64_t k = 0;
+    do {
+      const Window window{k, std::min(tiling_.base_k, l1_.cover(k, from, tiling_, staged_) - k)};
+      step(accumulator, pass, region, window);
+      k += window.length;
+    } while (k < pass.k());
+    l1_.end_pass(tiling_.full_load);
 
     l0c_.commit();
     l0c_.wait();
-    engine_.drain(accumulator, tile);
+    engine_.drain(accumulator, pass);
     l0c_.release();
   }
 
-  void step(typename E::Accumulator& accumulator, const Product& tile, const BlockTiling& tiling,
-            Window window) {
-    const auto& scales = scales_.window_at(
-        window.first, tiling.scale_window, tile.k(),
-        [&](int slot, Window staged) { return engine_.stage_scales(slot, tile, staged); });
-    const auto& a =
-        a_.window_at(window.first, tiling.a_window, tile.k(),
-                     [&](int slot, Window staged) { return engine_.stage_a(slot, tile, staged); });
-    const auto& b =
-        b_.window_at(window.first, tiling.b_window, tile.k(),
-                     [&](int slot, Window staged) { return engine_.stage_b(slot, tile, staged); });
-    const typename E::StagedBias* bias = nullptr;
-    if (window.first == 0 && !tile.bias.empty()) {
-      bias = &bias_.window_at(0, 1, 1,
-                              [&](int slot, Window) { return engine_.stage_bias(slot, tile); });
+  void step(typename E::Accumulator& accumulator, const Tile& pass, Region region, Window window) {
+    const bool takes_bias = window.first == 0 && !pass.bias.empty();
+    if constexpr (SubTileEngine<E>) {
+      for_each_part(pass, tiling_.base_m, tiling_.base_n, [&](Region part) {
+        const Region in_tile{region.row + part.row, region.col + part.col, part.rows, part.cols};
+        auto narrowed = engine_.narrow(accumulator, part);
+        multiply(narrowed,
+                 {engine_.narrow(staged_.a, is_staged_whole(FullLoad::kA) ? in_tile : part),
+                  engine_.narrow(staged_.b, is_staged_whole(FullLoad::kB) ? in_tile : part),
+                  staged_.scales, takes_bias ? engine_.narrow(staged_.bias, part) : staged_.bias},
+                 takes_bias, window);
+      });
+    } else {
+      multiply(accumulator, staged_, takes_bias, window);
     }
+  }
 
-    const auto fed = engine_.feed(l0_.acquire(), a, b, scales, bias, window);
-    bias_.drop();
+  void multiply(typename E::Accumulator& accumulator, const Staged<E>& staged, bool takes_bias,
+                Window window) {
+    const auto fed = engine_.feed(l0_.acquire(), staged.a, staged.b, staged.scales,
+                                  takes_bias ? &staged.bias : nullptr, window);
     l0_.commit();
     l0_.wait();
     engine_.multiply(accumulator, fed);
@@ -109,13 +124,13 @@ class BlockLoop {
   }
 
   E& engine_;
-  StagedOperand<E, typename E::StagedA> a_;
-  StagedOperand<E, typename E::StagedB> b_;
-  StagedOperand<E, typename E::StagedScales> scales_;
-  StagedOperand<E, typename E::StagedBias> bias_;
+  Staging l1_;
   BufferRing<E> l0_;
   BufferRing<E> l0c_;
-  ConstView kept_;
+  BlockTiling tiling_;
+  Region pass_;
+  Staged<E> staged_;
+  decltype(Tile::a) kept_;
 };
 
 }  // namespace cubemm

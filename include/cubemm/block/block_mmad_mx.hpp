@@ -43,18 +43,21 @@ inline void check(const MxMmadParams& params) {
   require_multiple("scaleKL1", scale_window, "the larger of kAL1 and kBL1", outer);
 }
 
-template <Engine E, FullLoad kFullLoad = FullLoad::kNone>
+template <Engine E>
 class BlockMmadMx {
  public:
   using L1Params = MxL1Params;
   using MmadParams = MxMmadParams;
 
-  explicit BlockMmadMx(E& engine) : loop_(engine) {}
+  /// A fully loaded operand stays in L1 only if its window covers K.
+  explicit BlockMmadMx(E& engine, FullLoad full_load = FullLoad::kNone)
+      : loop_(engine), full_load_(full_load) {}
 
   /// Takes a group's shape and tiling, and resets the buffer parity.
   void Init(const GemmShape& problemShape, const MmadParams& params) {
-    loop_.reset(BlockLoop<E>::kPingPong, params.enableL0cPingPong ? 2 : 1);
+    l0c_stages_ = params.enableL0cPingPong ? kPingPong : 1;
     UpdateParamsForNextProblem(problemShape, params);
+    loop_.rewind();
   }
 
   /// Moves on to another group and keeps the buffer parity.
@@ -68,27 +71,28 @@ class BlockMmadMx {
     check(params);
     const auto& [base_m, base_n, base_k] = params.l0TileShape;
     const auto& [a_window, b_window, scale_window] = params.l1Params;
-    tiling_ = {base_m, base_n, base_k, a_window, b_window, scale_window, kFullLoad};
-    has_bias_ = params.isBias;
-    UpdateParamsForNextProblem(problemShape);
+    loop_.configure({base_m, base_n, base_m, base_n, base_k, a_window, b_window, scale_window,
+                     kPingPong, l0c_stages_, full_load_, params.isBias});
+    problem_ = problemShape;
   }
 
   /// Computes one tile, which the kernel has sliced from the group.
-  void operator()(Product tile) {
+  void operator()(TileOf<E> tile) {
     if (tile.m() > problem_.m || tile.n() > problem_.n || tile.k() != problem_.k) {
       fail("the tile is ", tile.m(), " x ", tile.n(), " x ", tile.k(), "; expected part of the ",
            problem_.m, " x ", problem_.n, " x ", problem_.k, " problem, with all of its K");
     }
-    if (has_bias_ && tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
-    if (!has_bias_) tile.bias = {};
-    loop_(tile, tiling_);
+    const bool has_bias = loop_.tiling().has_bias;
+    if (has_bias && tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
+    if (!has_bias) tile.bias = {};
+    loop_(tile);
   }
 
  private:
-  BlockLoop<E> loop_;
-  BlockTiling tiling_;
+  BlockLoop<E, SeparateRings<E>> loop_;
+  FullLoad full_load_;
+  int l0c_stages_ = 1;
   GemmShape problem_;
-  bool has_bias_ = false;
 };
 
 }  // namespace cubemm

@@ -29,7 +29,7 @@ class GroupedMxKernel {
   /// Computes the tiles that `queue` gives to this block.
   template <FullLoad kFullLoad, Engine E>
   void run(E& engine, TileQueue& queue, int block_index) const {
-    BlockMmadMx<E, kFullLoad> block(engine);
+    BlockMmadMx<E> block(engine, kFullLoad);
     int64_t group = -1;
     while (const auto claimed = queue.claim(block_index)) {
       const auto tile = scheduler_.GetTile(claimed->begin);

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cubemm/core/product.hpp"
+#include "cubemm/tile/tiling.hpp"
 
 namespace cubemm {
 
@@ -31,10 +32,23 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
+/// An engine takes Products, unless it names a `Tile` with the same members and richer views.
+template <class E>
+struct TileType {
+  using type = Product;
+};
+template <class E>
+  requires requires { typename E::Tile; }
+struct TileType<E> {
+  using type = typename E::Tile;
+};
+template <class E>
+using TileOf = typename TileType<E>::type;
+
 /// Every move takes the slot to fill and returns a view, so an engine skips a copy by returning
 /// the source. Windows count from the tile's first k.
 template <class E>
-concept Engine = requires(E engine, Event event, int slot, const Product& tile, Window window,
+concept Engine = requires(E engine, Event event, int slot, const TileOf<E>& tile, Window window,
                           typename E::StagedA a, typename E::StagedB b,
                           typename E::StagedScales scales, typename E::StagedBias bias,
                           typename E::Fed fed, typename E::Accumulator accumulator) {
@@ -55,5 +69,19 @@ concept Engine = requires(E engine, Event event, int slot, const Product& tile, 
   // A hint: this is the tile that comes after the next one to be opened.
   engine.look_ahead(tile);
 };
+
+/// An engine whose L1 tile may be several L0 tiles. The others stage each L0 tile by itself.
+template <class E>
+concept SubTileEngine =
+    Engine<E> && requires(E engine, const BlockTiling& tiling, Region region, typename E::StagedA a,
+                          typename E::StagedB b, typename E::StagedBias bias,
+                          typename E::Accumulator accumulator) {
+      // Lays out the buffers, and returns the rows and columns that one L0C slot holds.
+      { engine.allocate(tiling) } -> std::same_as<Region>;
+      { engine.narrow(a, region) } -> std::same_as<typename E::StagedA>;
+      { engine.narrow(b, region) } -> std::same_as<typename E::StagedB>;
+      { engine.narrow(bias, region) } -> std::same_as<typename E::StagedBias>;
+      { engine.narrow(accumulator, region) } -> std::same_as<typename E::Accumulator>;
+    };
 
 }  // namespace cubemm
