@@ -6,5 +6,7 @@
 #include "cubemm/cpu/isa.hpp"
 #include "cubemm/device/limits.hpp"
 #include "cubemm/device/linear.hpp"
+#include "cubemm/device/matmul.hpp"
+#include "cubemm/device/moe.hpp"
 #include "cubemm/device/pack.hpp"
 #include "cubemm/device/quantize.hpp"

@@ -25,7 +25,7 @@ struct Torch {
   nb::handle is_neg;
   nb::handle new_empty;
   /// Empty CPU tensors: new_empty on one is the quickest way to allocate its type.
-  nb::handle float32, float16, bfloat16, uint8;
+  std::array<nb::handle, kDTypeCount> empty;
 };
 
 /// Null until the program has imported PyTorch, since only then can it hold a tensor.
@@ -44,10 +44,11 @@ const Torch* torch() {
          keep(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
          keep(tensor.attr("is_neg")),
          keep(tensor.attr("new_empty")),
-         empty("float32"),
-         empty("float16"),
-         empty("bfloat16"),
-         empty("uint8")};
+         {}};
+  for (int index = 0; index < kDTypeCount; ++index) {
+    const auto type = static_cast<DType>(index);
+    api.empty.at(index) = empty(type <= DType::kE8M0 ? "uint8" : std::string(name_of(type)).c_str());
+  }
   return &api;
 }
 
@@ -83,10 +84,19 @@ Dims Dims::with_last(int64_t extent) const {
   return changed;
 }
 
+Dims Dims::without_last() const {
+  Dims shorter = with_last(0);
+  --shorter.rank;
+  return shorter;
+}
+
 nb::tuple Dims::tuple() const {
-  nb::list items;
-  for (int axis = 0; axis < rank; ++axis) items.append(extents[axis]);
-  return nb::tuple(items);
+  auto items = nb::steal<nb::tuple>(PyTuple_New(rank));
+  if (!items) throw nb::python_error();
+  for (int axis = 0; axis < rank; ++axis) {
+    PyTuple_SET_ITEM(items.ptr(), axis, nb::int_(extents[axis]).release().ptr());
+  }
+  return items;
 }
 
 std::string Dims::text() const { return nb::repr(nb::list(tuple())).c_str(); }
@@ -115,13 +125,13 @@ void Array::import_numpy() {
   }
   const int type = PyArray_TYPE(array);
   const int64_t integer_bytes = PyArray_ISSIGNED(array) ? PyArray_ITEMSIZE(array) : 0;
-  element_ = type == NPY_FLOAT32      ? Element::kFloat32
-             : type == NPY_FLOAT16    ? Element::kFloat16
-             : type == numpy_bfloat16 ? Element::kBFloat16
-             : type == NPY_UINT8      ? Element::kUint8
-             : integer_bytes == 4     ? Element::kInt32
-             : integer_bytes == 8     ? Element::kInt64
-                                      : Element::kOther;
+  if (type == NPY_FLOAT32) type_ = DType::kFloat32;
+  if (type == NPY_FLOAT16) type_ = DType::kFloat16;
+  if (type == numpy_bfloat16) type_ = DType::kBFloat16;
+  if (type == NPY_UINT8) type_ = DType::kE8M0;
+  if (integer_bytes == 1) type_ = DType::kInt8;
+  if (integer_bytes == 4) type_ = DType::kInt32;
+  is_int64_ = integer_bytes == 8;
   data_ = static_cast<uint8_t*>(PyArray_DATA(array));
   set_rank(PyArray_NDIM(array));
   std::copy_n(PyArray_DIMS(array), shape_.rank, shape_.extents.begin());
@@ -145,20 +155,20 @@ void Array::import_torch() {
   const auto& tensor =
       *static_cast<const nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
   if (tensor.device.device_type != nb::device::cpu::value) {
-    fail<TypeError>(name_, " is on ", nb::str(object_.attr("device")).c_str(),
+    fail<TypeError>(name_, " is on ", nb::str(nb::getattr(object_, "device")).c_str(),
                     "; expected the CPU");
   }
   using Code = nb::dlpack::dtype_code;
   const auto is = [&](Code code, int bits) {
     return tensor.dtype.code == static_cast<uint8_t>(code) && tensor.dtype.bits == bits;
   };
-  element_ = is(Code::Float, 32)    ? Element::kFloat32
-             : is(Code::Float, 16)  ? Element::kFloat16
-             : is(Code::Bfloat, 16) ? Element::kBFloat16
-             : is(Code::UInt, 8)    ? Element::kUint8
-             : is(Code::Int, 32)    ? Element::kInt32
-             : is(Code::Int, 64)    ? Element::kInt64
-                                    : Element::kOther;
+  if (is(Code::Float, 32)) type_ = DType::kFloat32;
+  if (is(Code::Float, 16)) type_ = DType::kFloat16;
+  if (is(Code::Bfloat, 16)) type_ = DType::kBFloat16;
+  if (is(Code::UInt, 8)) type_ = DType::kE8M0;
+  if (is(Code::Int, 8)) type_ = DType::kInt8;
+  if (is(Code::Int, 32)) type_ = DType::kInt32;
+  is_int64_ = is(Code::Int, 64);
   data_ = static_cast<uint8_t*>(tensor.data) + tensor.byte_offset;
   set_rank(tensor.ndim);
   for (int axis = 0; axis < tensor.ndim; ++axis) {
@@ -168,41 +178,48 @@ void Array::import_torch() {
 }
 
 Array Array::allocate(Library library, const Dims& shape, DType type) {
-  const std::array<int64_t, kMaxRank> no_strides{};
-  const int64_t rows = FoldedAxes(shape, no_strides.data(), 0, shape.rank - 1).count;
-  check_size("the result", 1, rows, shape.last());
-  const auto choose = [&](auto float32, auto float16, auto bfloat16, auto bytes) {
-    return type == DType::kFloat32    ? float32
-           : type == DType::kFloat16  ? float16
-           : type == DType::kBFloat16 ? bfloat16
-                                      : bytes;
-  };
+  double elements = 1;
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    elements *= static_cast<double>(std::max<int64_t>(shape.extents[axis], 1));
+  }
+  if (elements > static_cast<double>(kMaxElements)) {
+    fail("the result has shape ", shape.text(), "; expected 0 to ", kMaxElements, " elements");
+  }
   if (library == Library::kTorch) {
     const Torch& api = *torch();
-    const nb::handle like = choose(api.float32, api.float16, api.bfloat16, api.uint8);
-    Array array("out", api.new_empty(like, shape.tuple()));
-    advise_huge_pages(array.data_, rows * shape.last() * storage_bytes(type, 1));  // as NumPy does
+    Array array("out", api.new_empty(api.empty.at(static_cast<size_t>(type)), shape.tuple()));
+    if (shape.rank > 0 && array.data_ != nullptr) {
+      advise_huge_pages(array.data_, shape.extents[0] * array.strides_[0]);  // as NumPy does
+    }
     return array;
   }
-  const int number = choose(int{NPY_FLOAT32}, int{NPY_FLOAT16}, numpy_bfloat16, int{NPY_UINT8});
+  const int number = type == DType::kFloat32    ? NPY_FLOAT32
+                     : type == DType::kFloat16  ? NPY_FLOAT16
+                     : type == DType::kBFloat16 ? numpy_bfloat16
+                     : type == DType::kInt8     ? NPY_INT8
+                     : type == DType::kInt32    ? NPY_INT32
+                                                : NPY_UINT8;
   const nb::object object = nb::steal(PyArray_SimpleNew(shape.rank, shape.extents.data(), number));
   if (!object) throw nb::python_error();
   return {"out", object};
 }
 
 void Array::fail_type(const char* expected) const {
-  fail<TypeError>(name_, " is ", nb::str(object_.attr("dtype")).c_str(), "; expected ", expected);
+  fail<TypeError>(name_, " is ", nb::str(nb::getattr(object_, "dtype")).c_str(), "; expected ", expected);
 }
 
 DType Array::float_type() const {
-  if (element_ == Element::kFloat32) return DType::kFloat32;
-  if (element_ == Element::kFloat16) return DType::kFloat16;
-  if (element_ == Element::kBFloat16) return DType::kBFloat16;
-  fail_type("float32, float16 or bfloat16");
+  if (!type_ || !is_float(*type_)) fail_type("float32, float16 or bfloat16");
+  return *type_;
+}
+
+DType Array::dense_type() const {
+  if (!type_ || type_ == DType::kE8M0) fail_type("float32, float16 or bfloat16, or int8 operands");
+  return *type_;
 }
 
 void Array::require_bytes() const {
-  if (element_ != Element::kUint8) fail_type("uint8");
+  if (type_ != DType::kE8M0) fail_type("uint8");
 }
 
 void Array::require_writable() const {
@@ -221,24 +238,26 @@ void Array::require_shape(const Dims& expected) const {
   if (shape_ != expected) fail(name_, " has shape ", shape_.text(), "; expected ", expected.text());
 }
 
-std::vector<int64_t> Array::integers() const {
-  require_rank(1, 1);
-  if (element_ != Element::kInt32 && element_ != Element::kInt64) {
-    std::vector<int64_t> values;
-    for (const nb::handle item : object_.attr("tolist")()) {
+std::vector<int64_t> Array::integers() {
+  std::vector<int64_t> values;
+  if (type_ != DType::kInt32 && !is_int64_) {
+    for (const nb::handle item : object_.attr("flatten")().attr("tolist")()) {
       if (!PyLong_CheckExact(item.ptr()) || !nb::try_cast(item, values.emplace_back())) {
         fail_type("integers that fit int64");
       }
     }
     return values;
   }
-  std::vector<int64_t> values(shape_.last());
-  const uint8_t* at = data_;
-  for (int64_t& value : values) {
-    int32_t narrow = 0;
-    element_ == Element::kInt32 ? std::memcpy(&narrow, at, 4) : std::memcpy(&value, at, 8);
-    value += narrow;
-    at += strides_[0];
+  const View rows = view(DType::kInt32, Fold::kRows);
+  values.reserve(rows.rows * rows.cols);
+  for (int64_t row = 0; row < rows.rows; ++row) {
+    for (int64_t col = 0; col < rows.cols; ++col) {
+      int32_t narrow = 0;
+      int64_t wide = 0;
+      is_int64_ ? std::memcpy(&wide, rows.at(row, col), sizeof wide)
+                : std::memcpy(&narrow, rows.at(row, col), sizeof narrow);
+      values.push_back(wide + narrow);
+    }
   }
   return values;
 }

@@ -22,6 +22,7 @@ struct Dims {
 
   int64_t last() const { return extents[rank - 1]; }
   Dims with_last(int64_t extent) const;
+  Dims without_last() const;
   nb::tuple tuple() const;
   std::string text() const;
   bool operator==(const Dims&) const = default;
@@ -39,19 +40,25 @@ class Array {
  public:
   /// Throws TypeError unless `object` is an array in CPU memory. `name` must outlive the Array.
   Array(const char* name, nb::handle object);
-  /// Uninitialised. Bytes stand in for MX elements and scales.
+  /// Uninitialised. uint8 stands in for MX elements and scales.
   static Array allocate(Library library, const Dims& shape, DType type);
 
   const nb::object& object() const { return object_; }
   Library library() const { return library_; }
   const Dims& shape() const { return shape_; }
 
+  uint8_t* data() const { return data_; }
+  int64_t stride(int axis) const { return strides_[axis]; }
+
   DType float_type() const;
+  /// A float type, int8 or int32.
+  DType dense_type() const;
   void require_bytes() const;
   void require_writable() const;
   void require_rank(int least, int most) const;
   void require_shape(const Dims& expected) const;
-  std::vector<int64_t> integers() const;
+  /// Flattened.
+  std::vector<int64_t> integers();
 
   /// Nothing if the strides do not allow the fold.
   std::optional<View> try_view(DType type, Fold fold) const;
@@ -59,8 +66,6 @@ class Array {
   View view(DType type, Fold fold);
 
  private:
-  enum class Element : uint8_t { kFloat32, kFloat16, kBFloat16, kUint8, kInt32, kInt64, kOther };
-
   void import_numpy();
   void import_torch();
   void set_rank(int rank);
@@ -69,7 +74,8 @@ class Array {
   const char* name_;
   nb::object object_;
   Library library_ = Library::kNumpy;
-  Element element_ = Element::kOther;
+  std::optional<DType> type_;  // kE8M0 for uint8
+  bool is_int64_ = false;
   bool writable_ = true;
   uint8_t* data_ = nullptr;
   Dims shape_;
@@ -80,5 +86,14 @@ class Array {
 void initialise_numpy();
 
 std::string class_of(nb::handle object);
+
+/// Lets other Python threads run during `call`, unless it has too few multiply-adds for that to pay.
+template <class Call>
+void without_gil(double work, const Call& call) {
+  constexpr double kLeastWork = 1e5;
+  if (work < kLeastWork) return call();
+  const nb::gil_scoped_release release;
+  call();
+}
 
 }  // namespace cubemm::python

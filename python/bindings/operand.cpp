@@ -43,6 +43,8 @@ void register_mx_tensor(nb::handle type) {
                PyUnicode_InternFromString("k")};
 }
 
+nb::handle mx_tensor_type() { return mx_tensor.type; }
+
 DType parse_format(const char* name, nb::handle text, bool or_int8) {
   std::string_view wanted;
   if (!nb::try_cast(text, wanted)) {
@@ -64,7 +66,7 @@ ImportedOperand import_operand(const char* name, nb::handle object, Fold fold) {
     imported = import_mx(name, object, fold);
   } else {
     Array array(name, object);
-    imported.operand = array.view(array.float_type(), fold);
+    imported.operand = array.view(array.dense_type(), fold);
     imported.shape = array.shape();
     imported.library = array.library();
     imported.owners[0] = array.object();
@@ -73,24 +75,42 @@ ImportedOperand import_operand(const char* name, nb::handle object, Fold fold) {
   return imported;
 }
 
-ImportedOperand import_weights(nb::handle object, int least, int most) {
+ImportedOperand import_weights(const char* name, nb::handle object, int least, int most) {
   ImportedOperand imported;
   if (nb::isinstance<PackedWeight>(object)) {
     const auto& packed = nb::cast<const PackedWeight&>(object);
-    imported = {packed.operand, packed.shape, Library::kNumpy, {nb::borrow(object)}};
-  } else if (is_mx_tensor(object)) {
-    imported = import_operand("w", object, Fold::kStack);
+    imported = {packed.operand, packed.shape, packed.library, {nb::borrow(object)}};
   } else {
-    fail<TypeError>("w is a ", class_of(object),
-                    "; expected an MXTensor (see cubemm.quantize) or a PackedWeight");
+    imported = import_operand(name, object, Fold::kStack);
   }
   if (imported.shape.rank < least || imported.shape.rank > most) {
-    fail("w has shape ", imported.shape.text(), "; expected ",
+    fail(name, " has shape ", imported.shape.text(), "; expected ",
          least == 3  ? "[G, N, K]"
          : most == 2 ? "[N, K]"
                      : "[N, K] or [G, N, K]");
   }
   return imported;
+}
+
+ImportedGroups::ImportedGroups(const char* name, nb::handle object)
+    : is_list(nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
+  const auto add = [&](nb::handle part, int rank) {
+    ImportedOperand imported = import_weights(name, part, rank, rank);
+    if (!operands.empty() && imported.shape != shape) {
+      fail(name, "[", operands.size(), "] has shape ", imported.shape.text(), "; expected ",
+           shape.text(), " like ", name, "[0]");
+    }
+    shape = imported.shape;
+    operands.push_back(imported.operand);
+    owners.push_back(std::move(imported.owners));
+  };
+  if (!is_list) {
+    add(object, 3);
+    return;
+  }
+  for (const nb::handle group : object) add(group, 2);
+  if (operands.empty()) fail(name, " is an empty list; expected a weight that gives N");
+  shape = {{std::ssize(operands), shape.extents[0], shape.extents[1]}, 3};
 }
 
 }  // namespace cubemm::python

@@ -13,6 +13,7 @@ struct PackedWeight {
   std::shared_ptr<const PackedWeights> owner;
   Operand operand;
   Dims shape;
+  Library library;  // of the weights that were packed
 };
 
 struct ImportedOperand {
@@ -25,13 +26,24 @@ struct ImportedOperand {
 
 ImportedOperand import_operand(const char* name, nb::handle object, Fold fold);
 
-/// An MXTensor or PackedWeight with `least` to `most` axes.
-ImportedOperand import_weights(nb::handle object, int least, int most);
+/// An array, MXTensor or PackedWeight with `least` to `most` axes.
+ImportedOperand import_weights(const char* name, nb::handle object, int least, int most);
+
+/// Weights [G, N, K], as one stack or as a list of equal shapes.
+struct ImportedGroups {
+  ImportedGroups(const char* name, nb::handle object);
+
+  bool is_list;
+  std::vector<Operand> operands;
+  Dims shape;
+  std::vector<std::array<nb::object, 2>> owners;
+};
 
 /// An MX format by name; with `or_int8`, "int8" too.
 DType parse_format(const char* name, nb::handle text, bool or_int8 = false);
 
 /// Tells the bindings which Python class MXTensor is.
 void register_mx_tensor(nb::handle type);
+nb::handle mx_tensor_type();
 
 }  // namespace cubemm::python

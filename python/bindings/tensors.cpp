@@ -1,4 +1,4 @@
-// quantize, dequantize and pack.
+// quantize, dequantize, pack and unpack.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -53,10 +53,28 @@ nb::object call_dequantize(nb::handle x) {
 }
 
 PackedWeight call_pack(nb::handle w) {
-  const ImportedOperand imported = import_weights(w, 2, 3);
+  const ImportedOperand imported = import_weights("w", w, 2, 3);
   const nb::gil_scoped_release release;
   const auto packed = std::make_shared<const PackedWeights>(imported.operand);
-  return {packed, *packed, imported.shape};
+  return {packed, *packed, imported.shape, imported.library};
+}
+
+nb::object call_unpack(const PackedWeight& w) {
+  const DType type = w.operand.type();
+  const int64_t k = w.operand.k();
+  Array data =
+      Array::allocate(w.library, w.shape.with_last(is_mx(type) ? storage_bytes(type, k) : k), type);
+  Array scales =
+      Array::allocate(w.library, w.shape.with_last(is_mx(type) ? block_count(k) : 0), DType::kE8M0);
+  View elements = data.view(type, Fold::kStack);
+  elements.cols = k;
+  const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
+  {
+    const nb::gil_scoped_release release;
+    unpack(w.operand, elements, scale_codes);
+  }
+  return is_mx(type) ? mx_tensor_type()(data.object(), scales.object(), name_of(type), k)
+                     : data.object();
 }
 
 PackedWeight group_of(const PackedWeight& w, int64_t index) {
@@ -67,7 +85,8 @@ PackedWeight group_of(const PackedWeight& w, int64_t index) {
   }
   return {w.owner,
           w.operand.group(index < 0 ? index + groups : index),
-          {{w.operand.rows(), w.operand.k()}, 2}};
+          {{w.operand.rows(), w.operand.k()}, 2},
+          w.library};
 }
 
 int64_t bytes_of(const PackedWeight& w) {
@@ -91,7 +110,8 @@ void bind_tensors(nb::module_& module) {
   for (const MxFormat& format : kMxFormats) formats.append(format.name);
   module.attr("FORMATS") = nb::tuple(formats);
 
-  nb::class_<PackedWeight>(module, "PackedWeight", "MX weights in the kernels' order; see pack.")
+  nb::class_<PackedWeight>(module, "PackedWeight", "Weights in the kernels' order; see pack.")
+      .def("unpack", call_unpack, "A copy of the weights as they were before packing.")
       .def_prop_ro("nbytes", bytes_of)
       .def_prop_ro("shape", [](const PackedWeight& w) { return w.shape.tuple(); })
       .def_prop_ro("format", [](const PackedWeight& w) { return name_of(w.operand.type()); })

@@ -1,4 +1,4 @@
-"""Products with MX weights."""
+"""Products with dense or MX weights."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,18 +16,19 @@ def linear(
     w: Weight,
     bias: Array | None = None,
     *,
+    activation: str | None = None,
     activations: str | None = None,
     out_dtype: Any = None,
     out: Array | None = None,
 ) -> Array:
     """x [..., K] @ w [N, K].T + bias [N], with no operand rounded.
 
-    `activations` rounds `x` first: to an MX format, or with "int8" to int8 with one float32 scale
-    for every 32 elements. The result has the type of `out`, else `out_dtype`, else that of `x`
-    (float32 for an MXTensor).
+    `activation` is "relu", "gelu" or "silu", and comes last. `activations` rounds `x` first: to an
+    MX format, or with "int8" to int8 with one float32 scale for every 32 elements. The result has
+    the type of `out`, else `out_dtype`, else that of `x` (float32 for an MXTensor, int32 for int8).
     """
     type_name = None if out_dtype is None else dtype_name(out_dtype)
-    return _core.linear(x, w, bias, activations, type_name, out)
+    return _core.linear(x, w, bias, activation, activations, type_name, out)
 
 
 def grouped_linear(
@@ -37,6 +38,7 @@ def grouped_linear(
     *,
     sizes: Array | Sequence[int] | None = None,
     bias: Array | Sequence[Array | None] | None = None,
+    activation: str | None = None,
     activations: str | None = None,
     out_dtype: Any = None,
     out: Array | Sequence[Array] | None = None,
@@ -55,10 +57,10 @@ def grouped_linear(
             raise ValueError("offs or sizes is given; expected neither, since x is a list")
         named = (("w", w), ("bias", bias), ("out", out))
         groups = zip(x, *(_split(name, value, len(x)) for name, value in named), strict=True)
-        return _core.separate_linears(list(groups), activations, type_name)
+        return _core.separate_linears(list(groups), activation, activations, type_name)
     if isinstance(bias, _LISTS):
-        bias = _stack_biases(bias)
-    return _core.grouped_linear(x, w, offs, sizes, bias, activations, type_name, out)
+        bias = stack_biases(bias)
+    return _core.grouped_linear(x, w, offs, sizes, bias, activation, activations, type_name, out)
 
 
 def _split(name: str, value: Any, count: int) -> Sequence[Any]:
@@ -72,7 +74,7 @@ def _split(name: str, value: Any, count: int) -> Sequence[Any]:
     return [value[group] for group in range(count)]
 
 
-def _stack_biases(biases: Sequence[Array | None]) -> Array | None:
+def stack_biases(biases: Sequence[Array | None]) -> Array | None:
     given = [bias for bias in biases if bias is not None]
     if not given:
         return None

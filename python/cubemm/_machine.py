@@ -41,6 +41,6 @@ def set_max_isa(name: str | None) -> None:
     _core.set_max_isa(name or "")
 
 
-def kernel_name(x: Any, w: str, activations: str | None = None) -> str:
-    """The kernel that multiplies `x`, a float type or MX format, by weights in format `w`."""
-    return _core.kernel_name(dtype_name(x), w, activations)
+def kernel_name(x: Any, w: Any, activations: str | None = None) -> str:
+    """The kernel that multiplies `x` by weights `w`, each a dense type or an MX format."""
+    return _core.kernel_name(dtype_name(x), dtype_name(w), activations)

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, TypeAlias, overload
 
 from cubemm import _core
 from cubemm._arrays import Array, dtype_name, library_of
@@ -88,7 +88,7 @@ class MXTensor:
 
 _core.register_mx_tensor(MXTensor)
 
-Weight = MXTensor | PackedWeight
+Weight: TypeAlias = Array | MXTensor | PackedWeight
 
 
 def quantize(x: Array, format: str, scale_rounding: str = "floor") -> MXTensor:
@@ -102,11 +102,11 @@ def quantize(x: Array, format: str, scale_rounding: str = "floor") -> MXTensor:
 
 
 @overload
-def pack(w: Weight) -> PackedWeight: ...
+def pack(w: list[Any] | tuple[Any, ...]) -> list[PackedWeight]: ...
 @overload
-def pack(w: Sequence[Weight]) -> list[PackedWeight]: ...
+def pack(w: Weight) -> PackedWeight: ...
 def pack(w: Weight | Sequence[Weight]) -> PackedWeight | list[PackedWeight]:
-    """Copies [N, K] or [G, N, K] weights into the order that the kernels read fastest.
+    """Copies dense or MX weights, [N, K] or [G, N, K], into the order that the kernels read fastest.
 
     Products give the same bits with packed and unpacked weights.
     """

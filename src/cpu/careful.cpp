@@ -1,101 +1,115 @@
 #include "cpu/careful.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <vector>
 
 #include "cpu/rows.hpp"
+#include "cpu/unpack.hpp"
 
 namespace cubemm::cpu {
 
 namespace {
 
 using PanelRow = std::array<double, kPanelWidth>;
+constexpr int64_t kRun = 2 * kMxBlock;  // keeps the weights in L1
 
-/// Reads single weights, packed or not.
-class WeightReader {
+double scale_of(const RowChunk& chunk, int64_t k) {
+  return chunk.scaled ? chunk.scales[k / kMxBlock] : 1;
+}
+
+/// The range that packing gives one block of MX weights, whatever else shares its panel.
+ExponentRange range_of_block(DType format, std::span<const float> elements, int scale) {
+  const bool is_zero = std::ranges::all_of(elements, [](float x) { return x == 0; });
+  if (is_zero && !is_usual_scale(scale) && scale != kNanScale) scale = kScaleBias;
+  return range_of_weights(format, scale, scale,
+                          !std::ranges::all_of(elements, [](float x) { return std::isfinite(x); }));
+}
+
+/// Up to 64 rows of weights against the chosen rows of A.
+class CarefulPanel {
  public:
-  explicit WeightReader(const Operand& weights)
-      : weights_(weights), layout_(weights.type(), block_count(weights.k())) {
-    for (size_t code = 0; code < elements_.size(); ++code) {
-      elements_[code] = element_value(weights.type(), static_cast<uint8_t>(code));
-    }
-  }
-
-  /// Fills values[k][column] for `count` k from `first`, which is a multiple of 32.
-  void read(int64_t first, int64_t count, std::span<PanelRow> values) const {
-    const int bits = bit_width(weights_.type());
-    for (int64_t col = 0; col < weights_.rows(); ++col) {
-      double scale = 0;
-      for (int64_t k = first; k < first + count; ++k) {
-        if (k % kMxBlock == 0) scale = scale_value(scale_at(col, k / kMxBlock));
-        const int code = byte_at(col, k * bits / 8) >> (k * bits % 8) & ((1 << bits) - 1);
-        values[k - first][col] = elements_[code] * scale;
+  CarefulPanel(const Route& route, const Operand& a, const Operand& weights,
+               std::span<const int64_t> rows)
+      : sums(rows.size()) {
+    ranges.fill(is_mx(weights.type()) ? ExponentRange{} : kDenseWeights);
+    RowChunk chunk;
+    for (int64_t first = 0; first < a.k(); first += kRun) {
+      const int64_t count = std::min(kRun, a.k() - first);
+      read_weights(*route.rows, weights, first, count);
+      for (size_t i = 0; i < rows.size(); ++i) {
+        read_activations(*route.rows, route.pairing, a, rows[i], first, count, chunk);
+        PanelRow sum = sums[i];
+        for (int64_t k = 0; k < count; ++k) {
+          const double x = chunk.values[k] * scale_of(chunk, k);
+          for (int col = 0; col < kPanelWidth; ++col) sum[col] += x * weights_[k][col];
+        }
+        sums[i] = sum;
       }
     }
   }
+
+  std::vector<PanelRow> sums;
+  std::array<ExponentRange, kPanelWidth> ranges;
 
  private:
-  const uint8_t* strip_of(int64_t col) const {
-    return weights_.elements.data + col / kStripWidth * layout_.bytes;
-  }
-  uint8_t byte_at(int64_t col, int64_t byte) const {
-    if (!weights_.packed) return weights_.elements.at(col, 0)[byte * weights_.elements.col_stride];
-    return strip_of(col)[byte / 4 * kCacheLine + col % kStripWidth * 4 + byte % 4];
-  }
-  uint8_t scale_at(int64_t col, int64_t block) const {
-    if (!weights_.packed) return *weights_.scales.at(col, block);
-    return strip_of(col)[layout_.scales + block * kStripWidth + col % kStripWidth];
-  }
+  void read_weights(const RowKernels& kernels, const Operand& weights, int64_t first,
+                    int64_t count) {
+    const DType type = weights.type();
+    uint8_t bytes[kPanelWidth * kRun * sizeof(float)];
+    uint8_t scale_codes[kPanelWidth * kRun / kMxBlock];
+    const View elements = view(bytes, type, 1, weights.rows(), count);
+    const View scales = view(scale_codes, DType::kE8M0, 1, weights.rows(), block_count(count));
+    if (weights.packed) unpack_rows(kernels, weights, first, elements, scales);
+    const Operand source = weights.packed ? Operand(elements, scales) : weights;
+    const int64_t start = weights.packed ? 0 : first;
 
-  const Operand& weights_;
-  StripLayout layout_;
-  std::array<double, 256> elements_{};
-};
-
-std::vector<PanelRow> multiply_in_float64(const Route& route, const Product& tile,
-                                          std::span<const int64_t> rows) {
-  constexpr int64_t kRun = 2 * kMxBlock;  // keeps the decoded weights in L1
-  const WeightReader reader(tile.b);
-  std::vector<PanelRow> weights(kRun);
-  std::vector<PanelRow> sums(rows.size());
-  RowChunk chunk;
-  for (int64_t first = 0; first < tile.k(); first += kRun) {
-    const int64_t count = std::min(kRun, tile.k() - first);
-    reader.read(first, count, weights);
-    for (size_t i = 0; i < rows.size(); ++i) {
-      read_activations(*route.rows, route.pairing, tile.a, rows[i], first, count, chunk);
-      PanelRow sum = sums[i];
-      for (int64_t k = 0; k < count; ++k) {
-        const double x = double{chunk.values[k]} * (chunk.scaled ? chunk.scales[k / kMxBlock] : 1);
-        for (int col = 0; col < kPanelWidth; ++col) sum[col] += x * weights[k][col];
+    RowChunk chunk;
+    for (int64_t col = 0; col < weights.rows(); ++col) {
+      read_chunk(kernels, source, col, start, count, chunk);
+      for (int64_t k = 0; k < count; ++k) weights_[k][col] = chunk.values[k] * scale_of(chunk, k);
+      for (int64_t k = 0; is_mx(type) && k < count; k += kMxBlock) {
+        ranges[col].include(range_of_block(type, {chunk.values + k, kMxBlock},
+                                           *source.scales.at(col, (start + k) / kMxBlock)));
       }
-      sums[i] = sum;
     }
   }
-  return sums;
-}
+
+  std::vector<PanelRow> weights_ = std::vector<PanelRow>(kRun);
+};
 
 }  // namespace
 
-void redo_carefully(const Route& route, const Product& tile, std::span<const ExponentRange> rows,
-                    ExponentRange weights, float* totals) {
-  const int64_t row_length = int64_t{route.pairing.terms} * kPanelWidth;
-  std::vector<int64_t> redone;
-  for (int64_t row = 0; row < tile.m(); ++row) {
+void redo_carefully(const Route& route, const Operand& a, const Operand& weights,
+                    std::span<const ExponentRange> rows, ExponentRange bound,
+                    const Totals& totals) {
+  const auto replace = [&](int64_t row, int64_t col, float total) {
+    float* terms = totals.data + row * route.pairing.terms * totals.stride + col;
+    for (int term = 0; term < route.pairing.terms; ++term) {
+      terms[term * totals.stride] = term == 0 ? total : 0;
+    }
+  };
+  std::vector<int64_t> suspects;
+  for (int64_t row = 0; row < a.rows(); ++row) {
     if (rows[row].high == ExponentRange::kNan) {
-      std::fill_n(totals + row * row_length, row_length, std::numeric_limits<float>::quiet_NaN());
-    } else if (needs_care(rows[row], weights)) {
-      redone.push_back(row);
+      for (int64_t col = 0; col < weights.rows(); ++col) {
+        replace(row, col, std::numeric_limits<float>::quiet_NaN());
+      }
+    } else if (needs_care(rows[row], bound)) {
+      suspects.push_back(row);
     }
   }
-  if (redone.empty()) return;
 
-  const std::vector<PanelRow> sums = multiply_in_float64(route, tile, redone);
-  for (size_t i = 0; i < redone.size(); ++i) {
-    float* row_totals = totals + redone[i] * row_length;
-    std::fill_n(row_totals, row_length, 0.0F);
-    std::ranges::transform(sums[i], row_totals, [](double sum) { return static_cast<float>(sum); });
+  for (int64_t first = 0; !suspects.empty() && first < weights.rows(); first += kPanelWidth) {
+    const int64_t columns = std::min<int64_t>(kPanelWidth, weights.rows() - first);
+    const CarefulPanel panel(route, a, weights.slice_rows(first, columns), suspects);
+    for (size_t i = 0; i < suspects.size(); ++i) {
+      for (int64_t col = 0; col < columns; ++col) {
+        if (!needs_care(rows[suspects[i]], panel.ranges[col])) continue;
+        replace(suspects[i], first + col, static_cast<float>(panel.sums[i][col]));
+      }
+    }
   }
 }
 

@@ -2,13 +2,12 @@
 //
 // The kernels fold scales into bf16 or fp32 values, and the bf16 instructions flush subnormals.
 // Both are exact while every operand and product stays well inside the normal range. Whether that
-// holds depends on one row and one panel alone, so a row's bits never depend on other rows.
+// holds depends on one row of each operand alone, so an output's bits never depend on the tile.
 #pragma once
 
 #include <span>
 
-#include "cpu/dispatch.hpp"
-#include "cubemm/tile/engine.hpp"
+#include "cpu/route.hpp"
 
 namespace cubemm::cpu {
 
@@ -20,8 +19,11 @@ constexpr bool needs_care(ExponentRange a, ExponentRange b) {
          a.high > kHighestOperand || b.high > kHighestOperand || a.high + b.high > kHighestProduct;
 }
 
-/// Recomputes, in float64, the totals of the rows that need care.
-void redo_carefully(const Route& route, const Product& tile, std::span<const ExponentRange> rows,
-                    ExponentRange weights, float* totals);
+/// Dense weights take no shortcut, so only the activations' range counts.
+inline constexpr ExponentRange kDenseWeights{0, 0};
+
+/// Recomputes in float64 the totals that need care. `bound` covers all of the weights.
+void redo_carefully(const Route& route, const Operand& a, const Operand& weights,
+                    std::span<const ExponentRange> rows, ExponentRange bound, const Totals& totals);
 
 }  // namespace cubemm::cpu

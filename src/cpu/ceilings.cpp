@@ -3,7 +3,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "cpu/dispatch.hpp"
+#include "cpu/instruction_sets.hpp"
 #include "cubemm/core/executor.hpp"
 
 namespace cubemm::cpu {

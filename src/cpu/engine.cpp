@@ -1,23 +1,30 @@
 #include "cubemm/cpu/engine.hpp"
 
 #include <algorithm>
-#include <cstring>
-#include <vector>
+#include <array>
 
 #include "cpu/careful.hpp"
-#include "cpu/dispatch.hpp"
 #include "cpu/rows.hpp"
-#include "cubemm/core/buffer.hpp"
+#include "cpu/staged_rows.hpp"
+#include "cpu/weight_walk.hpp"
 #include "cubemm/core/error.hpp"
 
 namespace cubemm::cpu {
 
 namespace {
 
-/// The part of `whole` that the work on `window` should fetch.
-Lookahead share_of(Lookahead whole, Window window, int64_t k) {
-  const int64_t first = whole.bytes * window.first / k;
-  return {whole.data + first, whole.bytes * (window.first + window.length) / k - first};
+/// A tile multiplies by one matrix of weights for each of its groups, or by a gate and an up one.
+int64_t matrices_of(const Product& tile) {
+  return tile.gate.gating == Gating::kSwiGlu ? 2 : tile.c.groups;
+}
+
+Operand matrix_of(const Product& tile, int64_t index) {
+  if (tile.gate.gating != Gating::kSwiGlu) return tile.b.group(index);
+  return tile.b.slice_rows(index * tile.gate.up_offset, tile.b.rows());
+}
+
+ConstView bias_of(const Product& tile, int64_t index) {
+  return tile.bias.slice(0, index * tile.gate.up_offset, 1, tile.bias.cols);
 }
 
 }  // namespace
@@ -26,16 +33,42 @@ Lookahead share_of(Lookahead whole, Window window, int64_t k) {
 struct CpuEngine::State {
   const InstructionSet* isa = nullptr;
   std::optional<DType> activations;
+  SumOrder order = SumOrder::kSequential;
   Route route{};
-  int64_t a_block_stride = 0;
-  Lookahead ahead;
 
-  Buffer a;
+  StagedRows a;
   Buffer b;
-  Buffer totals;
-  std::vector<ExponentRange> row_ranges;
-  ExponentRange a_range;
   ExponentRange b_range;
+  std::array<Buffer, 2> biases;
+  Buffer totals;
+  int64_t totals_stride = 0;
+  int64_t matrix_totals = 0;
+
+  bool has_next = false;
+  Operand next_a;
+  Operand next_b;
+
+  float* totals_of(int64_t matrix) const {
+    return reinterpret_cast<float*>(totals.data()) + matrix * matrix_totals;
+  }
+
+  /// What to fetch at the end of a window: whichever operand will need more of memory.
+  Lookahead after(const WeightWalk& walk, const Product& tile, Window window) const {
+    const int64_t end = window.first + window.length;
+    const bool is_last = end == tile.k();
+    if (is_last && !has_next) return {};
+    const int64_t k = is_last ? 0 : end;
+    const Operand& rows = is_last ? next_a : tile.a;
+    const Operand& weights = is_last ? next_b : tile.b;
+    const bool has_same_weights = is_last && weights == tile.b && weights.rows() <= kPanelWidth;
+    const Lookahead b_memory = has_same_weights ? Lookahead{} : walk.stretch_at(weights, 0, k);
+    if (rows.row_index != nullptr || (is_last && rows == tile.a)) return b_memory;
+    const Lookahead a_memory =
+        memory_of(rows.elements.slice(0, k, rows.rows(), std::min(window.length, rows.k() - k)));
+    constexpr int64_t kMostBytes = 256 << 10;
+    return a_memory.bytes() > b_memory.bytes() && a_memory.bytes() <= kMostBytes ? a_memory
+                                                                                 : b_memory;
+  }
 };
 
 std::unique_ptr<CpuEngine::State>& CpuEngine::idle_state() {
@@ -43,130 +76,99 @@ std::unique_ptr<CpuEngine::State>& CpuEngine::idle_state() {
   return state;
 }
 
-CpuEngine::CpuEngine(std::optional<DType> activations) : state_(std::move(idle_state())) {
+CpuEngine::CpuEngine(std::optional<DType> activations, SumOrder order)
+    : state_(std::move(idle_state())) {
   if (!state_) state_ = std::make_unique<State>();
   state_->isa = &instruction_set();
   state_->activations = activations;
-  state_->ahead = {};
+  state_->order = order;
+  state_->has_next = false;
 }
 
 CpuEngine::~CpuEngine() { idle_state() = std::move(state_); }
 
 CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& tile) {
-  if (tile.n() > kPanelWidth) fail("baseN is ", tile.n(), "; expected at most ", kPanelWidth);
   State& state = *state_;
   state.route = choose_route(*state.isa, tile.a.type(), tile.b.type(), state.activations);
-  state.a_block_stride = tile.m() * state.route.block_bytes();
-  const int64_t rows = tile.m() * state.route.pairing.terms + kSpareRows;
-  uint8_t* totals = state.totals.reserve(rows * kPanelWidth * int64_t{sizeof(float)});
-  return {reinterpret_cast<float*>(totals), &tile};
+  const bool is_dense = state.route.is_dense();
+  if (tile.c.groups > 1 && !is_dense) fail("a tile with scales is a stack; expected one product");
+  if (state.order == SumOrder::kInLanes && !(is_dense && has_contiguous_rows(tile.b))) {
+    fail("the sums are in lanes; expected dense operands, and weights with contiguous rows");
+  }
+  state.b_range = is_mx(tile.b.type()) ? ExponentRange{} : kDenseWeights;
+
+  // A gate reads two vectors at a time, and a lead leaves them unaligned.
+  const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;
+  const int64_t whole = is_mx(tile.b.type()) ? round_up(tile.b.rows(), kPanelWidth)
+                                             : round_up(tile.b.rows(), kStripWidth);
+  const bool has_lead = lead_of(tile.b) != 0 || tile.gate.up_offset % kPanelWidth != 0;
+  // Strides of a large power of two would put a tile's rows in one cache set.
+  state.totals_stride = whole + (has_lead ? kPanelWidth : 0) + (whole > 128 ? kStripWidth : 0);
+  const int64_t spare_rows = state.route.family->is_matrix_unit ? kSpareRows : 0;
+  state.matrix_totals = (tile.m() * state.route.pairing.terms + spare_rows) * state.totals_stride;
+  state.totals.reserve((matrices_of(tile) * state.matrix_totals + spare) * int64_t{sizeof(float)});
+  return {&tile};
 }
 
 CpuEngine::StagedA CpuEngine::stage_a(int /*slot*/, const Product& tile, Window window) {
+  state_->a.stage(state_->route, state_->order, tile.a, window);
+  return {window};
+}
+
+void CpuEngine::multiply_window(const Product& tile, Window window) {
   State& state = *state_;
-  const auto& [kernels, family, pairing] = state.route;
-  const int64_t stride = state.a_block_stride;
-  uint8_t* staged = state.a.reserve(block_count(window.length) * stride +
-                                    int64_t{kSpareRows} * family->block_bytes);
-  if (window.first == 0) {
-    state.row_ranges.assign(tile.m(), {});
-    state.a_range = {};
-  }
-  RowChunk chunk;
-  for (int64_t row = 0; row < tile.m(); ++row) {
-    for (int64_t k = 0; k < window.length; k += RowChunk::kLength) {
-      read_activations(*kernels, pairing, tile.a, row, window.first + k,
-                       std::min<int64_t>(RowChunk::kLength, window.length - k), chunk);
-      uint8_t* to = staged + k / kMxBlock * stride + row * state.route.block_bytes();
-      state.row_ranges[row].include(family->lay_out(pairing, chunk, to, stride));
-    }
-    state.a_range.include(state.row_ranges[row]);
-  }
-  return {staged, window.first};
-}
-
-CpuEngine::StagedB CpuEngine::stage_b(int /*slot*/, const Product& tile, Window window) {
-  State& state = *state_;
-  if (window.first == 0) state.b_range = {};
-  if (window.length == 0) return {};
-
-  const Operand& weights = tile.b;
-  const Window staged = weights.packed ? Window{0, tile.k()} : window;
-  const int64_t blocks = block_count(staged.length);
-  const StripLayout layout(weights.type(), blocks);
-  const int64_t strips = ceil_div(tile.n(), kStripWidth);
-  const uint8_t* panel = weights.elements.data;
-  if (!weights.packed || strips < kPanelStrips) {
-    uint8_t* scratch = state.b.reserve(kPanelStrips * layout.bytes);
-    if (weights.packed) std::memcpy(scratch, panel, strips * layout.bytes);
-    for (int64_t strip = 0; !weights.packed && strip < strips; ++strip) {
-      const int64_t col = strip * kStripWidth;
-      const int64_t cols = std::min<int64_t>(kStripWidth, tile.n() - col);
-      state.route.rows->pack_strip(
-          {weights.elements.slice(col, staged.first, cols, staged.length),
-           weights.scales.slice(col, staged.first / kMxBlock, cols, blocks),
-           scratch + strip * layout.bytes,
-           {}});
-    }
-    // Kernels read whole panels.
-    std::memset(scratch + strips * layout.bytes, 0, (kPanelStrips - strips) * layout.bytes);
-    panel = scratch;
-  }
-  for (int64_t strip = 0; strip < strips; ++strip) {
-    ExponentRange range;
-    std::memcpy(&range, panel + strip * layout.bytes + layout.range, sizeof range);
-    state.b_range.include(range);
-  }
-  return {{panel, panel + layout.scales, panel + layout.plain, layout.bytes}, staged.first};
-}
-
-CpuEngine::Fed CpuEngine::feed(int /*slot*/, const StagedA& a, const StagedB& b,
-                               StagedScales /*scales*/, const StagedBias* /*bias*/,
-                               Window window) const {
-  const int64_t block = (window.first - b.first_k) / kMxBlock;
-  const int64_t block_bytes = StripLayout(state_->route.pairing.weights, 0).block_bytes;
-  return {a.data + (window.first - a.first_k) / kMxBlock * state_->a_block_stride,
-          {b.panel.codes + block * block_bytes, b.panel.scales + block * kStripWidth,
-           b.panel.plain + block, b.panel.stride},
-          window};
-}
-
-void CpuEngine::multiply(const Accumulator& accumulator, const Fed& fed) {
-  const auto& [kernels, family, pairing] = state_->route;
-  const Product& tile = *accumulator.tile;
-  const int64_t rows = tile.m() * pairing.terms;
-  if (fed.window.length == 0) {
-    std::fill_n(accumulator.totals, rows * kPanelWidth, 0.0F);
+  const int64_t matrices = matrices_of(tile);
+  if (window.length == 0) {
+    std::fill_n(state.totals_of(0), matrices * state.matrix_totals, 0.0F);
     return;
   }
-  const bool is_last = fed.window.first + fed.window.length == tile.k();
-  family->multiply[static_cast<size_t>(pairing.weights)](
-      {pairing.weights, fed.a, fed.b, rows, block_count(fed.window.length),
-       static_cast<int>(tile.n()), accumulator.totals, fed.window.first > 0,
-       share_of(state_->ahead, fed.window, tile.k()), is_last ? tile.c : View{}});
+  const WeightWalk walk(state.route, state.order, tile.b, tile.m() * state.route.pairing.terms,
+                        window);
+  // The hardware fetches long rows by itself.
+  const bool fetches_output = window.first + window.length == tile.k() && tile.c.groups == 1 &&
+                              tile.n() <= 2 * kPanelWidth;
+  const Lookahead output = fetches_output ? rows_of(tile.c) : Lookahead{};
+  for (int64_t index = 0; index < matrices; ++index) {
+    const bool is_last = index + 1 == matrices;
+    const Lookahead after = is_last ? state.after(walk, tile, window)
+                                    : walk.stretch_at(matrix_of(tile, index + 1), 0, window.first);
+    state.b_range.include(
+        walk.multiply({matrix_of(tile, index), state.a.item(index), state.totals_of(index),
+                       state.totals_stride, after, is_last ? output : Lookahead{}},
+                      state.b));
+  }
 }
 
-void CpuEngine::drain(const Accumulator& accumulator, const Product& tile) {
+void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
   State& state = *state_;
-  state.ahead = {};
-  if (needs_care(state.a_range, state.b_range)) [[unlikely]] {
-    redo_carefully(state.route, tile, state.row_ranges, state.b_range, accumulator.totals);
+  state.has_next = false;
+  const Route& route = state.route;
+  const auto finish_totals = [&](int64_t index) {
+    const Operand weights = matrix_of(tile, index);
+    Totals totals{state.totals_of(index) + lead_of(weights), state.totals_stride};
+    if (!route.is_dense() && needs_care(state.a.range(), state.b_range)) [[unlikely]] {
+      redo_carefully(route, tile.a, weights, state.a.row_ranges(), state.b_range, totals);
+    }
+    if (!tile.bias.empty()) {
+      totals.bias = read_bias(*route.rows, bias_of(tile, index), state.biases.at(index));
+    }
+    return totals;
+  };
+
+  StoreJob job{tile.c, finish_totals(0), route.pairing.terms, nullptr, tile.epilogue, tile.gate};
+  if (tile.gate.gating == Gating::kSwiGlu) job.up = finish_totals(1);
+  for (int64_t item = 0; item < tile.c.groups; ++item) {
+    if (route.has_integer_totals()) job.row_offsets = state.a.row_offsets(item);
+    write_totals(*route.rows, job);
+    job.out.data += tile.c.group_stride;
+    job.totals.data += state.matrix_totals;
   }
-  RowChunk bias;
-  if (!tile.bias.empty()) {
-    std::fill_n(bias.values, kPanelWidth, 0.0F);
-    read_chunk(*state.route.rows, tile.bias, 0, 0, tile.n(), bias);
-  }
-  write_totals(*state.route.rows, accumulator.totals, state.route.pairing.terms,
-               tile.bias.empty() ? nullptr : bias.values, tile.c);
 }
 
 void CpuEngine::look_ahead(const Product& tile) {
-  const ConstView& weights = tile.b.elements;
-  state_->ahead =
-      tile.b.packed
-          ? Lookahead{weights.data, round_up(weights.rows, kStripWidth) * weights.row_stride}
-          : memory_of(weights);
+  state_->has_next = true;
+  state_->next_a = tile.a;
+  state_->next_b = tile.b;
 }
 
 }  // namespace cubemm::cpu

@@ -4,8 +4,9 @@
 #include <array>
 #include <optional>
 
+#include "cubemm/core/epilogue.hpp"
 #include "cubemm/core/view.hpp"
-#include "cubemm/cpu/panel.hpp"
+#include "cpu/panel.hpp"
 
 namespace cubemm::cpu {
 
@@ -20,23 +21,48 @@ struct RowChunk {
   bool scaled = false;  // otherwise `scales` is unset
 };
 
-/// Up to 16 rows of unpacked weights to pack into one strip.
+/// Scales further than this from 1 are replaced by 1 where they scale only zeros.
+inline constexpr int kUsualScales = 48;
+
+constexpr bool is_usual_scale(int code) {
+  return code >= kScaleBias - kUsualScales && code <= kScaleBias + kUsualScales;
+}
+
+/// The range of weights whose scale codes lie between these two.
+constexpr ExponentRange range_of_weights(DType format, int lowest, int highest, bool has_special) {
+  const MxFormat& element = mx_format(format);
+  ExponentRange range;
+  range.include(lowest - kScaleBias + element.unit_exponent(),
+                has_special || highest == kNanScale
+                    ? ExponentRange::kInfinite
+                    : highest - kScaleBias + element.max_exponent + 2);
+  return range;
+}
+
+/// Up to 64 rows of unpacked weights, with any strides, to pack into a panel.
 struct PackJob {
   ConstView elements;
   ConstView scales;
-  uint8_t* strip;
+  uint8_t* panel;
   Lookahead ahead;
 };
 
-/// Rows of 64 totals to add up, round and store contiguously.
+/// Rows of sums, which are int32 for dense int8 operands and float32 otherwise.
+struct Totals {
+  float* data = nullptr;
+  int64_t stride = 0;           // in elements; a multiple of 16, all of which may be read
+  const float* bias = nullptr;  // one padded row of the same type, or null
+};
+
+/// Finishes totals, and stores them in rows that are contiguous.
 struct StoreJob {
-  const float* totals;  // [rows][terms][64]
-  int terms;
-  const float* bias;  // [64], or null
-  int64_t rows;
-  DType type;
-  uint8_t* out;
-  int64_t out_stride;
+  View out;
+  Totals totals;
+  int terms = 1;
+  const int32_t* row_offsets = nullptr;  // added to int32 totals; null for float32 ones
+  Epilogue epilogue{};
+  Gate gate{};
+  Totals up{};  // for Gating::kSwiGlu
 };
 
 /// Everything that is not a multiplication.
@@ -49,7 +75,10 @@ struct RowKernels {
   void (*round)(DType format, RowChunk& chunk);
   void (*quantize)(DType format, ScaleRounding rounding, const RowChunk& chunk, uint8_t* elements,
                    uint8_t* scales);
-  void (*pack_strip)(const PackJob& job);
+  /// Returns the range of MX weights.
+  ExponentRange (*pack)(const PackJob& job);
+  /// Copies a matrix of whole bytes between any strides.
+  void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
   /// Reads every cache line, as fast as this instruction set can.
   void (*read_memory)(const uint8_t* data, int64_t bytes);
@@ -64,42 +93,72 @@ struct Pairing {
   int terms;  // rows that each activation row is split into, whose totals add up to its result
 };
 
-/// totals [rows][64] = or += a [blocks][rows] * b. The order of additions for an output depends on
-/// nothing but the family and the types.
+/// Activations as a family reads them: rows of blocks.
+struct LaidOut {
+  uint8_t* data = nullptr;
+  int64_t row_stride = 0;  // the family's block_bytes, unless K lies in the lanes
+  int64_t block_stride = 0;
+};
+
+/// Dense activations with contiguous rows, to lay out for dense weights.
+struct CopyInJob {
+  const Operand& rows;
+  int64_t first_k;
+  int64_t k;
+  LaidOut to;
+  int32_t* row_offsets;  // int8: gains what cancels the weights' flipped sign bit
+};
+
+/// totals [rows][columns] = or += a * b. The order of additions for an output depends on nothing
+/// but the family and the types.
 struct MultiplyJob {
-  DType format;
-  const uint8_t* a;
+  LaidOut a;
   Panel b;
   int64_t rows;
-  int64_t blocks;  // at least 1
-  int columns;     // the others may be left unset
-  float* totals;   // has room for kSpareRows more rows
+  int64_t k;    // at least 1
+  int columns;  // totals may be written up to the next 16, or with MX weights up to 64
+  float* totals;
+  int64_t totals_stride;
   bool accumulate;
   Lookahead ahead;
-  View output;  // where the totals go next, to fetch meanwhile; empty before the last window
+  Lookahead output;  // where the totals go next
 };
 
-/// Rows past the last that a kernel may read from `a` or write to `totals`.
+/// The same for dense weights that are read in place: each lane sums its own share of K, so the
+/// order of additions differs from MultiplyJob's.
+struct InnerProductJob {
+  LaidOut a;
+  ConstView b;  // [columns, k], with contiguous rows
+  int64_t rows;
+  float* totals;
+  int64_t totals_stride;
+  bool accumulate;
+  Lookahead ahead;
+};
+
+/// Rows past the last that a matrix unit may read from `a` or write to `totals`.
 inline constexpr int kSpareRows = 32;
 
-/// One way to multiply: fp32, bf16 pairs or int8 quads, on one instruction set.
+template <class Function>
+using ByType = std::array<Function*, kDTypeCount>;
+
+/// One way to multiply, such as fp32, bf16 pairs or int8 quads, on one instruction set.
 struct Family {
   const char* name;
-  int block_bytes;  // of one row's 32 activations
-  int row_unit;     // rows of the register tile
+  int block_length;  // of K
+  int block_bytes;   // of one row's block of activations
+  int row_unit;      // rows of the register tile
   int memory_bound_rows;
   bool is_matrix_unit;  // so fast that A must stay in L2, and splitting floats into terms pays
-  /// Writes one row's chunk, its blocks `stride` apart and its terms next to each other.
-  ExponentRange (*lay_out)(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
-                           int64_t stride);
-  /// By weight format; null where the family cannot be exact.
-  std::array<void (*)(const MultiplyJob&), kMxFormats.size()> multiply;
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
+  /// Writes one row's chunk, its blocks `stride` apart and its terms next to each other.
+  ExponentRange (*lay_out)(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
+                           int64_t stride) = nullptr;
+  // These are null where the family cannot be exact.
+  ByType<void(const CopyInJob&)> copy_in{};               // by the activations' type
+  ByType<void(const MultiplyJob&)> multiply{};            // by the weights' type
+  ByType<void(const InnerProductJob&)> inner_products{};  // likewise
 };
-
-extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows;
-extern const Family kPortableFp32, kAvx2Fp32, kAvx2Int8, kAvx512Fp32, kAvx512Int8, kVnniInt8,
-    kVbmiInt8, kAvx512Bf16, kAmxBf16;
 
 }  // namespace cubemm::cpu

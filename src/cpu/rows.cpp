@@ -7,25 +7,6 @@ namespace cubemm::cpu {
 
 namespace {
 
-template <size_t kBytes>
-void copy_units(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
-                int64_t count) {
-  for (int64_t i = 0; i < count; ++i)
-    std::memcpy(to + i * to_stride, from + i * from_stride, kBytes);
-}
-
-void copy_strided(const uint8_t* from, int64_t from_stride, uint8_t* to, int64_t to_stride,
-                  int64_t unit_bytes, int64_t count) {
-  if (from_stride == unit_bytes && to_stride == unit_bytes) {
-    std::memcpy(to, from, count * unit_bytes);
-    return;
-  }
-  const auto copy = unit_bytes == 1   ? copy_units<1>
-                    : unit_bytes == 2 ? copy_units<2>
-                                      : copy_units<4>;
-  copy(from, from_stride, to, to_stride, count);
-}
-
 const auto kScaleValues = [] {
   std::array<float, 256> values{};
   for (size_t code = 0; code < values.size(); ++code) {
@@ -39,6 +20,7 @@ const auto kScaleValues = [] {
 void read_chunk(const RowKernels& kernels, const Operand& source, int64_t row, int64_t first,
                 int64_t count, RowChunk& chunk) {
   const ConstView& elements = source.elements;
+  row = source.stored_row(row);
   const int64_t unit = elements.unit_bytes();
   chunk.blocks = static_cast<int>(block_count(count));
   const int in_place = elements.col_stride == unit ? static_cast<int>(count / kMxBlock) : 0;
@@ -48,8 +30,10 @@ void read_chunk(const RowKernels& kernels, const Operand& source, int64_t row, i
     const int64_t padded = int64_t{chunk.blocks} * kMxBlock;
     const int64_t bytes = storage_bytes(elements.type, count - done);
     uint8_t gathered[sizeof chunk.values];
-    copy_strided(elements.at(row, first + done), elements.col_stride, gathered, unit, unit,
-                 bytes / unit);
+    const View units = view(gathered, unit == 1 ? DType::kInt8 : elements.type, 1, 1, bytes / unit);
+    kernels.copy({elements.at(row, first + done), units.type, 1, 1, units.cols, 0, 0,
+                  elements.col_stride},
+                 units);
     std::fill(gathered + bytes, gathered + storage_bytes(elements.type, padded - done), 0);
     kernels.load(elements.type, gathered, chunk.blocks - in_place, chunk.values + done);
     if (count < padded) chunk.values[count] = 0;  // the other half of an odd K's last byte
@@ -69,34 +53,57 @@ void read_activations(const RowKernels& kernels, const Pairing& pairing, const O
   kernels.round(*pairing.rounding, chunk);
 }
 
-void write_totals(const RowKernels& kernels, const float* totals, int terms, const float* bias,
-                  const View& out) {
-  const int64_t unit = out.unit_bytes();
-  if (out.cols == kPanelWidth && out.col_stride == unit) {
-    return kernels.store({totals, terms, bias, out.rows, out.type, out.data, out.row_stride});
+const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer& memory) {
+  const int64_t padded = round_up(bias.cols, kMxBlock);
+  auto* values = reinterpret_cast<float*>(memory.reserve(padded * int64_t{sizeof(float)}));
+  if (bit_width(bias.type) == 32) {
+    kernels.copy(bias, view(values, bias.type, 1, 1, bias.cols));
+    return values;
   }
-  alignas(kCacheLine) uint8_t rounded[kPanelWidth * sizeof(float)];
-  for (int64_t row = 0; row < out.rows; ++row) {
-    kernels.store({totals + row * terms * kPanelWidth, terms, bias, 1, out.type, rounded, 0});
-    copy_strided(rounded, unit, out.at(row, 0), out.col_stride, unit, out.cols);
+  RowChunk chunk;
+  for (int64_t first = 0; first < bias.cols; first += RowChunk::kLength) {
+    const int64_t count = std::min<int64_t>(RowChunk::kLength, bias.cols - first);
+    read_chunk(kernels, bias, 0, first, count, chunk);
+    std::copy_n(chunk.values, count, values + first);
+  }
+  return values;
+}
+
+void write_totals(const RowKernels& kernels, const StoreJob& job) {
+  const View& out = job.out;
+  if (out.col_stride == out.unit_bytes() || out.cols == 1) return kernels.store(job);
+
+  constexpr int64_t kSide = 64;
+  alignas(kCacheLine) float rounded[kSide * kSide];
+  for (int64_t col = 0; col < out.cols; col += kSide) {
+    for (int64_t row = 0; row < out.rows; row += kSide) {
+      const View part =
+          out.slice(row, col, std::min(kSide, out.rows - row), std::min(kSide, out.cols - col));
+      StoreJob piece = job;
+      piece.out = view(rounded, out.type, 1, part.rows, part.cols);
+      for (Totals* totals : {&piece.totals, &piece.up}) {
+        const int64_t first = col * job.gate.rows_per_output();
+        if (totals->data != nullptr) totals->data += row * job.terms * totals->stride + first;
+        if (totals->bias != nullptr) totals->bias += first;
+      }
+      if (job.row_offsets != nullptr) piece.row_offsets += row;
+      if (job.epilogue.beta != 0) kernels.copy(part, piece.out);
+      kernels.store(piece);
+      kernels.copy(piece.out, part);
+    }
   }
 }
 
-void write_row(const RowKernels& kernels, const RowChunk& chunk, const View& out) {
-  const int64_t whole = out.cols / kPanelWidth;
-  View pieces = out.slice(0, 0, whole, kPanelWidth);
-  pieces.row_stride = kPanelWidth * out.col_stride;
-  write_totals(kernels, chunk.values, 1, nullptr, pieces);
-  if (const int64_t done = whole * kPanelWidth; done < out.cols) {
-    write_totals(kernels, chunk.values + done, 1, nullptr, out.slice(0, done, 1, out.cols - done));
-  }
+Lookahead rows_of(const ConstView& matrix) {
+  if (matrix.col_stride != matrix.unit_bytes()) return {};
+  return {matrix.data, storage_bytes(matrix.type, matrix.cols), matrix.rows, matrix.row_stride};
 }
 
 Lookahead memory_of(const ConstView& matrix) {
-  const int64_t row_bytes = storage_bytes(matrix.type, matrix.cols);
-  const bool is_dense = matrix.col_stride == matrix.unit_bytes() && matrix.row_stride > 0 &&
-                        matrix.row_stride <= 2 * row_bytes;
-  return {matrix.data, is_dense ? matrix.rows * matrix.row_stride : 0};
+  const bool lies_across = matrix.col_stride != matrix.unit_bytes() && bit_width(matrix.type) > 4;
+  const Lookahead rows = rows_of(lies_across ? matrix.transposed() : matrix);
+  if (rows.row_stride < 0 || rows.row_stride > rows.row_bytes + kCacheLine) return rows;
+  return {rows.data, (rows.rows - 1) * rows.row_stride + rows.row_bytes};
 }
 
 }  // namespace cubemm::cpu

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.hpp"
+#include "cubemm/core/buffer.hpp"
 
 namespace cubemm::cpu {
 
@@ -13,14 +14,16 @@ void read_chunk(const RowKernels& kernels, const Operand& source, int64_t row, i
 void read_activations(const RowKernels& kernels, const Pairing& pairing, const Operand& source,
                       int64_t row, int64_t first, int64_t count, RowChunk& chunk);
 
-/// Stores totals [rows][terms][64], plus a bias or null, in an `out` of at most 64 columns.
-void write_totals(const RowKernels& kernels, const float* totals, int terms, const float* bias,
-                  const View& out);
+/// A row of floats as float32, or of int32 as it is, in `memory` and with room to read past it.
+const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer& memory);
 
-/// Stores an unscaled chunk in one row.
-void write_row(const RowKernels& kernels, const RowChunk& chunk, const View& out);
+/// RowKernels::store for an output with any strides.
+void write_totals(const RowKernels& kernels, const StoreJob& job);
 
-/// The memory under a matrix, or nothing where its rows are too far apart to fetch as one.
+/// The rows of a matrix, or nothing if they are not contiguous.
+Lookahead rows_of(const ConstView& matrix);
+
+/// The memory under a matrix in the order of its addresses, or nothing if it is scattered.
 Lookahead memory_of(const ConstView& matrix);
 
 }  // namespace cubemm::cpu

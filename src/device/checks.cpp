@@ -3,7 +3,6 @@
 #include <string>
 
 #include "cubemm/core/error.hpp"
-#include "cubemm/cpu/panel.hpp"
 #include "cubemm/device/limits.hpp"
 #include "device/overlap.hpp"
 
@@ -26,11 +25,11 @@ void check_view(std::string_view name, const ConstView& view) {
   }
 }
 
-/// A slice of packed weights has to start on a strip, and keep all of K.
-void check_packed(std::string_view name, const ConstView& strips) {
-  const int64_t strip_bytes = cpu::StripLayout(strips.type, block_count(strips.cols)).bytes;
-  if (strips.row_stride * cpu::kStripWidth != strip_bytes || strips.col_stride != 0) {
-    fail(name, " is marked packed; expected what pack returns, with all of its K");
+void check_packed(std::string_view name, const Operand& operand) {
+  const auto [first, total] = operand.packed.value_or(PackedRows{});
+  if (first < 0 || first > total - operand.rows()) {
+    fail(name, " is rows ", first, " to ", first + operand.rows(), " of packed weights; expected ",
+         "some of their ", total);
   }
 }
 
@@ -50,8 +49,12 @@ void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t col
 void check_operand(std::string_view name, const Operand& operand) {
   check_view(name, operand.elements);
   if (operand.k() > kMaxK) fail(name, " has K = ", operand.k(), "; expected at most ", kMaxK);
-  if (!is_mx(operand.type())) return check_float(name, operand.elements);
-  if (operand.packed) return check_packed(name, operand.elements);
+  if (operand.row_index != nullptr) fail(name, " has a row index; expected plain rows");
+  if (!is_mx(operand.type()) && !is_float(operand.type()) && operand.type() != DType::kInt8) {
+    fail<TypeError>(name, " is ", name_of(operand.type()), "; expected a float type, int8 or MX");
+  }
+  if (operand.packed) return check_packed(name, operand);
+  if (!is_mx(operand.type())) return;
 
   const ConstView& scales = operand.scales;
   if (scales.type != DType::kE8M0) {
@@ -88,13 +91,48 @@ void check_unpacked(std::string_view name, const Operand& operand) {
   check_operand(name, operand);
 }
 
+void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
+                std::string_view along) {
+  if (std::ssize(ends) != groups) {
+    fail("offs has ", ends.size(), " entries; expected ", groups, ", one for each group");
+  }
+  int64_t previous = 0;
+  for (size_t group = 0; group < ends.size(); previous = ends[group++]) {
+    if (ends[group] < previous || ends[group] > extent) {
+      fail("offs[", group, "] is ", ends[group], "; expected ", previous, " to ", extent,
+           ", since ends rise and stay within ", along);
+    }
+  }
+}
+
 void check_output(std::string_view name, const View& out, int64_t groups, int64_t rows,
-                  int64_t cols) {
-  check_float(name, out);
+                  int64_t cols, std::span<const BatchAxis> outer) {
   check_shape(name, out, groups, rows, cols);
-  if (overlaps_itself(out)) {
+  if (outer.size() > kMaxBatchAxes) {
+    fail("the batch has ", outer.size(), " outer axes; expected at most ", kMaxBatchAxes);
+  }
+  int64_t matrices = std::max<int64_t>(groups, 1);
+  for (const BatchAxis& axis : outer) {
+    check_size(name, axis.count, matrices, std::max<int64_t>(rows * cols, 1));
+    matrices *= axis.count;
+  }
+  if (matrices > 0 && overlaps_itself(out, outer)) {
     fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
          " bytes; expected strides that keep its elements apart");
+  }
+}
+
+void check_contiguous_rows(std::string_view name, const View& out) {
+  if (out.empty()) return;
+  if ((out.col_stride != out.unit_bytes() && out.units_per_row() > 1) || overlaps_itself(out)) {
+    fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
+         " bytes; expected separate, contiguous rows");
+  }
+}
+
+void check_apart(std::string_view name, const ConstView& out, const ConstView& other) {
+  if (extent_of(out).overlaps(extent_of(other))) {
+    fail(name, " overlaps another argument; expected memory of its own");
   }
 }
 

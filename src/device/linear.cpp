@@ -1,129 +1,88 @@
 #include "cubemm/device/linear.hpp"
 
-#include <cstring>
 #include <vector>
 
-#include "cubemm/core/buffer.hpp"
-#include "cubemm/core/error.hpp"
-#include "cubemm/cpu/planner.hpp"
 #include "cubemm/device/limits.hpp"
 #include "device/checks.hpp"
-#include "device/overlap.hpp"
+#include "device/run.hpp"
 
 namespace cubemm {
 
 namespace {
 
-void check_activations(std::optional<DType> activations) {
-  if (!activations || is_mx(*activations) || activations == DType::kInt8) return;
-  fail("activations is ", name_of(*activations), "; expected an MX format or int8");
-}
+constexpr OperandNames kNames{"x", "w", "out"};
 
 void check_weights(const Operand& w, int64_t groups, int64_t n, int64_t k) {
-  check_mx("w", w.type());
   check_operand("w", w);
   check_shape("w", w.elements, groups, n, k);
 }
 
-/// Everything but the weights, which are [groups, n, k].
+/// The shapes of everything but the weights, which are [groups, n, k].
 void check_product(const Operand& x, const View& out, const std::optional<ConstView>& bias,
                    int64_t groups, int64_t n, int64_t k) {
   check_unpacked("x", x);
   check_shape("x", x.elements, 1, x.rows(), k);
   check_output("out", out, 1, x.rows(), n);
-  if (bias) {
-    check_float("bias", *bias);
-    check_shape("bias", *bias, 1, groups, n);
-  }
+  if (bias) check_shape("bias", *bias, 1, groups, n);
 }
 
-Product checked_product(const LinearGroup& group) {
-  const auto& [x, w, out, bias] = group;
+Product checked_product(const LinearGroup& group, std::optional<DType> activations) {
+  const auto& [x, w, out, bias, epilogue] = group;
   check_weights(w, 1, w.rows(), w.k());
   check_product(x, out, bias, 1, w.rows(), w.k());
-  return {x, w, bias.value_or(ConstView{}), out};
-}
-
-void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t rows) {
-  if (std::ssize(ends) != groups) {
-    fail("offs has ", ends.size(), " entries; expected ", groups, ", one for each group of w");
-  }
-  int64_t previous = 0;
-  for (size_t group = 0; group < ends.size(); previous = ends[group++]) {
-    if (ends[group] < previous || ends[group] > rows) {
-      fail("offs[", group, "] is ", ends[group], "; expected ", previous, " to ", rows,
-           ", since ends rise and stay within the rows of x");
-    }
-  }
-}
-
-void launch(std::span<const Product> groups, std::optional<DType> activations) {
-  cpu::launch(groups, activations, cpu::plan(groups, activations, cpu::Machine::current()));
-}
-
-/// Computes every output before writing any, for outputs that share memory with something.
-void launch_apart(std::span<const Product> groups, std::optional<DType> activations) {
-  std::vector<Product> apart(groups.begin(), groups.end());
-  std::vector<Buffer> buffers;
-  for (Product& group : apart) {
-    const Buffer& buffer = buffers.emplace_back(group.m() * group.n() * group.c.unit_bytes());
-    group.c = view(buffer.data(), group.c.type, 1, group.m(), group.n());
-  }
-  launch(apart, activations);
-  for (size_t group = 0; group < groups.size(); ++group) {
-    const View& out = groups[group].c;
-    const int64_t run = out.col_stride == out.unit_bytes() ? out.cols : 1;
-    for (int64_t row = 0; row < out.rows; ++row) {
-      for (int64_t col = 0; col < out.cols; col += run) {
-        std::memcpy(out.at(row, col), apart[group].c.at(row, col), run * out.unit_bytes());
-      }
-    }
-  }
-}
-
-void run(std::span<const Product> groups, std::optional<DType> activations, bool separate_outputs) {
-  check_activations(activations);
-  if (outputs_overlap(groups, separate_outputs)) return launch_apart(groups, activations);
-  launch(groups, activations);
+  const Product product{x, w, bias.value_or(ConstView{}), out, epilogue};
+  check_types(kNames, product, activations);
+  check_fits_int32(product);
+  return product;
 }
 
 /// A product over no K at all, which writes zeros.
 Product zeros_into(const View& out) {
-  const ConstView nothing{nullptr, DType::kE2M1, 1, 0, 0};
-  return {
-      Operand(nothing).slice_rows(0, out.rows), Operand(nothing).slice_rows(0, out.cols), {}, out};
+  const Operand nothing(ConstView{nullptr, out.type == DType::kInt32 ? DType::kInt8 : out.type});
+  return {nothing.slice_rows(0, out.rows), nothing.slice_rows(0, out.cols), {}, out};
 }
 
-template <class WeightsOf>
-void run_grouped(const Operand& x, int64_t group_count, const WeightsOf& weights_of,
+/// `stored` is one stack of all the groups' weights, or each group's own.
+void run_grouped(const Operand& x, std::span<const Operand> stored, int64_t group_count,
                  std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
-  check_ends(ends, group_count, x.rows());
+  const ConstView bias = options.bias.value_or(ConstView{});
+  // With no weights at all, x stands in for their type.
+  for (const Operand& w : stored.empty() ? std::span(&x, 1) : stored) {
+    check_types(kNames, {x, w, bias, out, options.epilogue}, options.activations);
+  }
+  check_ends(ends, group_count, x.rows(), "the rows of x");
   std::vector<Product> groups;
   groups.reserve(std::min(group_count, x.rows()) + 1);
   int64_t first = 0;
   for (int64_t group = 0; group < group_count; first = ends[group++]) {
     const int64_t rows = ends[group] - first;
     if (rows == 0) continue;
-    groups.push_back({x.slice_rows(first, rows), weights_of(group),
-                      options.bias ? options.bias->slice_rows(group, 1) : ConstView{},
-                      out.slice_rows(first, rows)});
+    groups.push_back({x.slice_rows(first, rows),
+                      stored.size() == 1 ? stored[0].group(group) : stored[group],
+                      options.bias ? bias.slice_rows(group, 1) : bias, out.slice_rows(first, rows),
+                      options.epilogue});
+    check_fits_int32(groups.back());
   }
   if (first < x.rows()) groups.push_back(zeros_into(out.slice_rows(first, x.rows() - first)));
-  run(groups, options.activations, /*separate_outputs=*/false);
+  run_groups(groups, options.activations, /*check_outputs=*/false);
 }
 
 }  // namespace
 
 void linear(const Operand& x, const Operand& w, const View& out, const LinearOptions& options) {
-  const Product product = checked_product({x, w, out, options.bias});
-  run({&product, 1}, options.activations, /*separate_outputs=*/false);
+  const Product product =
+      checked_product({x, w, out, options.bias, options.epilogue}, options.activations);
+  if (is_mx(x.type()) || is_mx(w.type()) || options.activations) {
+    return run_groups({&product, 1}, options.activations, /*check_outputs=*/false);
+  }
+  run_batch(product, {}, /*any_order=*/false);
 }
 
 void grouped_linear(const Operand& x, const Operand& w, std::span<const int64_t> ends,
                     const View& out, const LinearOptions& options) {
   check_weights(w, w.groups(), w.rows(), w.k());
   check_product(x, out, options.bias, w.groups(), w.rows(), w.k());
-  run_grouped(x, w.groups(), [&](int64_t group) { return w.group(group); }, ends, out, options);
+  run_grouped(x, {&w, 1}, w.groups(), ends, out, options);
 }
 
 void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<const int64_t> ends,
@@ -132,16 +91,17 @@ void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<cons
     in_group(group, [&] { check_weights(w[group], 1, out.cols, x.k()); });
   }
   check_product(x, out, options.bias, std::ssize(w), out.cols, x.k());
-  run_grouped(x, std::ssize(w), [&](int64_t group) { return w[group]; }, ends, out, options);
+  run_grouped(x, w, std::ssize(w), ends, out, options);
 }
 
 void grouped_linear(std::span<const LinearGroup> groups, std::optional<DType> activations) {
+  check_activations(activations);
   std::vector<Product> products;
   products.reserve(groups.size());
   for (const LinearGroup& group : groups) {
-    in_group(products.size(), [&] { products.push_back(checked_product(group)); });
+    in_group(products.size(), [&] { products.push_back(checked_product(group, activations)); });
   }
-  run(products, activations, /*separate_outputs=*/true);
+  run_groups(products, activations, /*check_outputs=*/true);
 }
 
 }  // namespace cubemm

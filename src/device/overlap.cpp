@@ -5,6 +5,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "cubemm/device/limits.hpp"
+
 namespace cubemm {
 
 namespace {
@@ -21,37 +23,58 @@ std::array<Axis, 3> axes_of(const ConstView& view) {
 }
 
 /// Packed weights are the library's own memory, which no output can be.
-template <class Overlaps>
-bool any_input(const Product& group, Overlaps overlaps) {
-  const auto reads = [&](const Operand& operand) {
-    return !operand.packed && (overlaps(extent_of(operand.elements)) ||
-                               (is_mx(operand.type()) && overlaps(extent_of(operand.scales))));
-  };
-  return reads(group.a) || reads(group.b) || overlaps(extent_of(group.bias));
+template <class Hits>
+bool any_part(const Operand& input, const Hits& hits) {
+  return !input.packed && (hits(extent_of(input.elements)) ||
+                           (is_mx(input.type()) && hits(extent_of(input.scales))));
 }
 
 }  // namespace
 
-Extent extent_of(const ConstView& view) {
+Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer,
+                 int64_t BatchAxis::*stride) {
   if (view.empty()) return {};
   const auto first = reinterpret_cast<uintptr_t>(view.data);
   Extent extent{first, first + view.unit_bytes()};
-  for (const auto [stride, count] : axes_of(view)) {
-    (stride < 0 ? extent.begin : extent.end) += stride * (count - 1);
-  }
+  const auto include = [&](Axis axis) {
+    const int64_t reach = axis.stride * (axis.count - 1);
+    extent.begin += std::min<int64_t>(reach, 0);
+    extent.end += std::max<int64_t>(reach, 0);
+  };
+  for (const Axis axis : axes_of(view)) include(axis);
+  for (const BatchAxis& axis : outer) include({axis.*stride, axis.count});
   return extent;
 }
 
-bool overlaps_itself(const ConstView& view) {
-  if (view.empty()) return false;
-  auto axes = axes_of(view);
-  std::ranges::sort(axes, {}, [](Axis axis) { return std::abs(axis.stride); });
-  int64_t reach = view.unit_bytes();
-  for (const auto [stride, count] : axes) {
-    if (count > 1 && std::abs(stride) < reach) return true;
-    reach += std::abs(stride) * (count - 1);
+bool overlaps_itself(const ConstView& out, std::span<const BatchAxis> outer) {
+  if (out.empty()) return false;
+  std::array<Axis, kMaxBatchAxes + 3> storage;
+  size_t count = 0;
+  const auto include = [&](Axis axis) {
+    if (axis.count > 1) storage[count++] = {std::abs(axis.stride), axis.count};
+  };
+  for (const Axis axis : axes_of(out)) include(axis);
+  for (const BatchAxis& axis : outer) include({axis.c_stride, axis.count});
+  const std::span axes(storage.data(), count);
+  if (!std::ranges::is_sorted(axes, {}, &Axis::stride)) std::ranges::sort(axes, {}, &Axis::stride);
+  int64_t reach = out.unit_bytes();
+  for (const Axis axis : axes) {
+    if (axis.stride < reach) return true;
+    reach += axis.stride * (axis.count - 1);
   }
   return false;
+}
+
+bool overlaps(const Operand& input, Extent written) {
+  return any_part(input, [&](Extent read) { return read.overlaps(written); });
+}
+
+bool output_overlaps(const Product& batch, std::span<const BatchAxis> outer) {
+  const Extent written = extent_of(batch.c, outer);
+  return written.overlaps(extent_of(batch.bias)) ||
+         written.overlaps(extent_of(batch.a.elements, outer, &BatchAxis::a_stride)) ||
+         (!batch.b.packed &&
+          written.overlaps(extent_of(batch.b.elements, outer, &BatchAxis::b_stride)));
 }
 
 bool outputs_overlap(std::span<const Product> groups, bool among_outputs) {
@@ -67,8 +90,10 @@ bool outputs_overlap(std::span<const Product> groups, bool among_outputs) {
     const auto output = std::ranges::upper_bound(outputs, input.begin, {}, &Extent::end);
     return output != outputs.end() && output->overlaps(input);
   };
-  return std::ranges::any_of(
-      groups, [&](const Product& group) { return any_input(group, hits_an_output); });
+  return std::ranges::any_of(groups, [&](const Product& group) {
+    return any_part(group.a, hits_an_output) || any_part(group.b, hits_an_output) ||
+           hits_an_output(extent_of(group.bias));
+  });
 }
 
 }  // namespace cubemm

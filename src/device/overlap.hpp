@@ -3,7 +3,8 @@
 
 #include <span>
 
-#include "cubemm/tile/engine.hpp"
+#include "cubemm/core/product.hpp"
+#include "cubemm/core/shape.hpp"
 
 namespace cubemm {
 
@@ -15,10 +16,28 @@ struct Extent {
   bool overlaps(Extent other) const { return begin < other.end && other.begin < end; }
 };
 
-Extent extent_of(const ConstView& view);
-bool overlaps_itself(const ConstView& view);
+/// `stride` says which of the outer axes' strides is this view's.
+Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer = {},
+                 int64_t BatchAxis::*stride = &BatchAxis::c_stride);
+bool overlaps_itself(const ConstView& out, std::span<const BatchAxis> outer = {});
+bool overlaps(const Operand& input, Extent written);
+
+bool output_overlaps(const Product& batch, std::span<const BatchAxis> outer);
 
 /// Whether any output overlaps an input or, with `among_outputs`, another output.
 bool outputs_overlap(std::span<const Product> groups, bool among_outputs);
+
+/// Visits each matrix of an output, the groups fastest and then the outer axes in order.
+template <class Visit>
+void for_each_matrix(const View& out, std::span<const BatchAxis> outer, const Visit& visit) {
+  if (outer.empty()) {
+    for (int64_t group = 0; group < out.groups; ++group) visit(out.group(group));
+    return;
+  }
+  View part = out;
+  for (int64_t i = 0; i < outer.back().count; ++i, part.data += outer.back().c_stride) {
+    for_each_matrix(part, outer.first(outer.size() - 1), visit);
+  }
+}
 
 }  // namespace cubemm

@@ -1,35 +1,73 @@
 #include "cubemm/device/pack.hpp"
 
-#include "cpu/dispatch.hpp"
+#include <cstring>
+
+#include "cpu/instruction_sets.hpp"
 #include "cpu/rows.hpp"
+#include "cpu/unpack.hpp"
+#include "cubemm/device/limits.hpp"
 #include "device/checks.hpp"
+#include "device/overlap.hpp"
 #include "device/parallel_rows.hpp"
 
 namespace cubemm {
 
+namespace {
+
+using cpu::kPanelWidth;
+
+/// Calls `body(group, first, rows)` with each panel's rows of `weights`.
+template <class Body>
+void for_each_panel(const Operand& weights, const Body& body) {
+  for_each_row(weights.groups(), ceil_div(weights.rows(), kPanelWidth), kPanelWidth * weights.k(),
+               [&](int64_t group, int64_t panel) {
+                 const int64_t first = panel * kPanelWidth;
+                 const int64_t count = std::min<int64_t>(kPanelWidth, weights.rows() - first);
+                 body(group, first, weights.group(group).slice_rows(first, count));
+               });
+}
+
+}  // namespace
+
 PackedWeights::PackedWeights(const Operand& weights) {
-  using cpu::kStripWidth;
-  check_mx("w", weights.type());
   check_unpacked("w", weights);
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  const int64_t strips = ceil_div(weights.rows(), kStripWidth);
-  const int64_t strip_bytes = cpu::StripLayout(weights.type(), block_count(weights.k())).bytes;
-  memory_ = Buffer(weights.groups() * strips * strip_bytes);
+  const cpu::PackedLayout layout(weights.type(), weights.rows(), weights.k());
+  memory_ = Buffer(weights.groups() * layout.bytes + cpu::kPanelSlack);
+  operand_.elements = {memory_.data(), weights.type(), weights.groups(),
+                       weights.rows(), weights.k(),    layout.bytes};
+  operand_.packed = {0, weights.rows()};
 
-  // With these strides, slicing at a multiple of kStripWidth rows finds the right strip.
-  operand_ = {{memory_.data(), weights.type(), weights.groups(), weights.rows(), weights.k(),
-               strips * strip_bytes, strip_bytes / kStripWidth, 0},
-              {},
-              /*is_packed=*/true};
-  for_each_row(
-      weights.groups(), strips, kStripWidth * weights.k(), [&](int64_t group, int64_t strip) {
-        const int64_t first = strip * kStripWidth;
-        const Operand rows = weights.group(group).slice_rows(
-            first, std::min<int64_t>(kStripWidth, weights.rows() - first));
-        kernels.pack_strip({rows.elements, rows.scales,
-                            memory_.data() + (group * strips + strip) * strip_bytes,
-                            cpu::memory_of(rows.elements.slice_rows(rows.rows(), kStripWidth))});
-      });
+  for_each_panel(weights, [&](int64_t group, int64_t first, const Operand& rows) {
+    uint8_t* matrix = memory_.data() + group * layout.bytes;
+    const int64_t panel = first / kPanelWidth;
+    const cpu::Lookahead next = cpu::memory_of(rows.elements.slice_rows(rows.rows(), rows.rows()));
+    constexpr int64_t kMostAhead = 512 << 10;
+    const cpu::ExponentRange range =
+        kernels.pack({rows.elements, rows.scales, matrix + panel * layout.panel_bytes,
+                      next.bytes() <= kMostAhead ? next : cpu::Lookahead{}});
+    std::memcpy(matrix + layout.ranges + panel * sizeof range, &range, sizeof range);
+  });
+}
+
+void unpack(const Operand& packed, const View& elements, const View& scales) {
+  if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
+  check_operand("w", packed);
+  if (elements.type != packed.type()) {
+    fail<TypeError>("elements is ", name_of(elements.type), "; expected ", name_of(packed.type()));
+  }
+  check_shape("elements", elements, packed.groups(), packed.rows(), packed.k());
+  check_operand("elements", {elements, scales});
+  check_contiguous_rows("elements", elements);
+  if (is_mx(packed.type())) {
+    check_contiguous_rows("scales", scales);
+    check_apart("scales", scales, elements);
+  }
+  const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
+  for_each_panel(packed, [&](int64_t group, int64_t first, const Operand& rows) {
+    cpu::unpack_rows(kernels, rows, 0, elements.group(group).slice_rows(first, rows.rows()),
+                     scales.group(group).slice_rows(first, rows.rows()));
+  });
 }
 
 }  // namespace cubemm

@@ -2,12 +2,11 @@
 
 #include <cstring>
 
-#include "cpu/dispatch.hpp"
+#include "cpu/instruction_sets.hpp"
 #include "cpu/rows.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/device/limits.hpp"
 #include "device/checks.hpp"
-#include "device/overlap.hpp"
 #include "device/parallel_rows.hpp"
 
 namespace cubemm {
@@ -28,21 +27,6 @@ void for_each_chunk(const cpu::RowKernels& kernels, const Operand& x, const Body
       body(group, row, first, count, chunk);
     }
   });
-}
-
-void check_apart(std::string_view name, const ConstView& out, const ConstView& other) {
-  if (extent_of(out).overlaps(extent_of(other))) {
-    fail(name, " overlaps another argument; expected memory of its own");
-  }
-}
-
-void check_byte_output(std::string_view name, const View& out, const ConstView& x) {
-  if (out.empty()) return;
-  if ((out.col_stride != 1 && out.units_per_row() > 1) || overlaps_itself(out)) {
-    fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
-         " bytes; expected separate, contiguous rows");
-  }
-  check_apart(name, out, x);
 }
 
 }  // namespace
@@ -71,8 +55,10 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
   check_mx("elements", elements.type);
   check_shape("elements", elements, x.groups, x.rows, x.cols);
   check_operand("elements", {elements, scales});
-  check_byte_output("elements", elements, x);
-  check_byte_output("scales", scales, x);
+  check_contiguous_rows("elements", elements);
+  check_contiguous_rows("scales", scales);
+  check_apart("elements", elements, x);
+  check_apart("scales", scales, x);
   check_apart("scales", scales, elements);
 
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
@@ -90,6 +76,7 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
 void dequantize(const Operand& x, const View& out) {
   check_mx("x", x.type());
   check_unpacked("x", x);
+  check_float("out", out);
   check_output("out", out, x.groups(), x.rows(), x.k());
   check_apart("out", out, x.elements);
   check_apart("out", out, x.scales);
@@ -98,7 +85,7 @@ void dequantize(const Operand& x, const View& out) {
   for_each_chunk(kernels, x,
                  [&](int64_t group, int64_t row, int64_t first, int64_t count, RowChunk& chunk) {
                    kernels.apply_scales(chunk);
-                   cpu::write_row(kernels, chunk, out.group(group).slice(row, first, 1, count));
+                   cpu::write_totals(kernels, {out.group(group).slice(row, first, 1, count), {chunk.values}});
                  });
 }
 

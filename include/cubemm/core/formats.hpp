@@ -23,6 +23,7 @@ enum class DType : uint8_t {
   kInt8,
   kInt32,
 };
+inline constexpr int kDTypeCount = static_cast<int>(DType::kInt32) + 1;
 
 /// Storage for 16-bit floats. Any type with the same bits can be viewed in their place.
 struct Float16 {
@@ -81,14 +82,13 @@ constexpr bool is_float(DType type) {
 constexpr const MxFormat& mx_format(DType type) { return kMxFormats[static_cast<size_t>(type)]; }
 
 constexpr int bit_width(DType type) {
-  if (is_mx(type)) return mx_format(type).bits;
-  if (type == DType::kFloat32 || type == DType::kInt32) return 32;
-  return is_float(type) ? 16 : 8;
+  constexpr std::array<uint8_t, kDTypeCount> kBits{4, 4, 8, 8, 8, 8, 32, 16, 16, 8, 32};
+  return kBits[static_cast<size_t>(type)];
 }
 
 /// Bytes that `count` elements fill.
 constexpr int64_t storage_bytes(DType type, int64_t count) {
-  return ceil_div(count * bit_width(type), 8);
+  return (count * bit_width(type) + 7) >> 3;
 }
 
 constexpr int64_t block_count(int64_t k) { return ceil_div(k, kMxBlock); }

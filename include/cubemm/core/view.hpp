@@ -1,8 +1,9 @@
 // Non-owning views of the callers' memory.
 #pragma once
 
-#include <concepts>
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <type_traits>
 
 #include "cubemm/core/error.hpp"
@@ -42,6 +43,11 @@ struct BasicView {
 
   BasicView slice_rows(int64_t first, int64_t count) const { return slice(first, 0, count, cols); }
 
+  /// Not for 4-bit elements.
+  BasicView transposed() const {
+    return {data, type, groups, cols, rows, group_stride, col_stride, row_stride};
+  }
+
   operator BasicView<const uint8_t>() const
     requires(!std::is_const_v<Byte>)
   {
@@ -65,57 +71,90 @@ auto view(T* data, DType type, int64_t groups, int64_t rows, int64_t cols) {
 }
 
 template <class T>
-concept FloatElement = std::same_as<const T, const float> || std::same_as<const T, const Float16> ||
-                       std::same_as<const T, const BFloat16>;
+inline constexpr std::optional<DType> kDTypeOf = std::nullopt;
+template <class T>
+inline constexpr auto kDTypeOf<const T> = kDTypeOf<T>;
+template <>
+inline constexpr std::optional kDTypeOf<float> = DType::kFloat32;
+template <>
+inline constexpr std::optional kDTypeOf<Float16> = DType::kFloat16;
+template <>
+inline constexpr std::optional kDTypeOf<BFloat16> = DType::kBFloat16;
+template <>
+inline constexpr std::optional kDTypeOf<int8_t> = DType::kInt8;
+template <>
+inline constexpr std::optional kDTypeOf<int32_t> = DType::kInt32;
 
-template <FloatElement T>
+template <class T>
+concept DenseElement = kDTypeOf<T>.has_value();
+
+template <DenseElement T>
 auto view(T* data, int64_t groups, int64_t rows, int64_t cols) {
-  if constexpr (std::same_as<const T, const float>) {
-    return view(data, DType::kFloat32, groups, rows, cols);
-  } else {
-    constexpr bool kIsHalf = std::same_as<const T, const Float16>;
-    return view(data, kIsHalf ? DType::kFloat16 : DType::kBFloat16, groups, rows, cols);
-  }
+  return view(data, *kDTypeOf<T>, groups, rows, cols);
 }
 
-template <FloatElement T>
+template <DenseElement T>
 auto view(T* data, int64_t rows, int64_t cols) {
   return view(data, 1, rows, cols);
 }
 
-/// Rows that `pack` interleaves.
-inline constexpr int kPackedRows = 16;
+/// The rows of a packed matrix that an operand shows.
+struct PackedRows {
+  int64_t first = 0;
+  int64_t total = 0;
 
-/// One side of a product, with K along its rows: dense, MX, or MX as `pack` lays it out.
+  bool operator==(const PackedRows&) const = default;
+};
+
+/// One side of a product, with K along its rows: dense or MX, as it is or as `pack` lays it out.
 struct Operand {
   ConstView elements;
   ConstView scales;  // [groups, rows, ceil(K / 32)] for unpacked MX elements; otherwise unused
-  bool packed = false;
+  std::optional<PackedRows> packed;
+  /// Activations only: if set, row i is row `row_index[i]` of the views.
+  const int32_t* row_index = nullptr;
 
   Operand() = default;
   Operand(const ConstView& dense) : elements(dense) {}
   Operand(const View& dense) : elements(dense) {}
-  Operand(const ConstView& mx_elements, const ConstView& mx_scales, bool is_packed = false)
-      : elements(mx_elements), scales(mx_scales), packed(is_packed) {}
+  Operand(const ConstView& mx_elements, const ConstView& mx_scales)
+      : elements(mx_elements), scales(mx_scales) {}
 
   DType type() const { return elements.type; }
   int64_t groups() const { return elements.groups; }
   int64_t rows() const { return elements.rows; }
   int64_t k() const { return elements.cols; }
+  int64_t stored_row(int64_t row) const { return row_index != nullptr ? row_index[row] : row; }
 
   Operand group(int64_t index) const {
-    return {elements.group(index), scales.group(index), packed};
+    Operand part = *this;
+    part.elements = elements.group(index);
+    part.scales = scales.group(index);
+    return part;
+  }
+
+  Operand slice_rows(int64_t first, int64_t count) const {
+    Operand part = *this;
+    part.elements.rows = part.scales.rows = count;
+    if (row_index != nullptr) {
+      part.row_index += first;
+    } else if (packed) {
+      part.packed->first += first;
+    } else {
+      part.elements.data += first * elements.row_stride;
+      part.scales.data += first * scales.row_stride;
+    }
+    return part;
+  }
+
+  /// These rows of an operand that has no index yet. `index` must outlive the result.
+  Operand gather(std::span<const int32_t> index) const {
+    Operand part = slice_rows(0, std::ssize(index));
+    part.row_index = index.data();
+    return part;
   }
 
   bool operator==(const Operand&) const = default;
-
-  Operand slice_rows(int64_t first, int64_t count) const {
-    if (packed && first % kPackedRows != 0) {
-      fail("a slice of packed weights starts at row ", first, "; expected a multiple of ",
-           kPackedRows);
-    }
-    return {elements.slice_rows(first, count), scales.slice_rows(first, count), packed};
-  }
 };
 
 /// Views a checkpoint's contiguous element and scale bytes as [groups, rows, k].

@@ -4,38 +4,42 @@
 #include <memory>
 #include <optional>
 
-#include "cubemm/cpu/panel.hpp"
 #include "cubemm/tile/engine.hpp"
 
 namespace cubemm::cpu {
 
+/// How the products of one output are added up.
+enum class SumOrder : uint8_t {
+  /// Along K. A row's bits then depend on neither the tiling, the other rows nor packing.
+  kSequential,
+  /// Each lane takes a share of K, and the bits depend on the K windows. Dense weights with
+  /// contiguous rows are then read in place, which is faster for very few rows or columns.
+  kInLanes,
+};
+
+/// Takes tiles of any shape. With dense operands a tile may be a stack of several products.
 class CpuEngine {
  public:
-  /// Activations converted for the kernel family, as [block][row].
+  /// Activations converted for the kernel family.
   struct StagedA {
-    const uint8_t* data;
-    int64_t first_k;
+    Window window;
   };
-  struct StagedB {
-    Panel panel;
-    int64_t first_k;
-  };
-  /// Scales travel with their elements, and the bias is added while draining.
+  /// Weights are fetched and packed while they are multiplied. Scales travel with their elements,
+  /// and the bias is added while draining.
+  struct StagedB {};
   struct StagedScales {};
   struct StagedBias {};
 
+  /// Kernels run best on long stretches of K, so only the last step of A's window has work.
   struct Fed {
-    const uint8_t* a;
-    Panel b;
-    Window window;
+    std::optional<Window> window;
   };
   struct Accumulator {
-    float* totals;
     const Product* tile;
   };
 
   /// One for each thread. `activations` is as in LinearOptions.
-  explicit CpuEngine(std::optional<DType> activations = {});
+  explicit CpuEngine(std::optional<DType> activations = {}, SumOrder order = SumOrder::kSequential);
   ~CpuEngine();
   CpuEngine(const CpuEngine&) = delete;
   CpuEngine& operator=(const CpuEngine&) = delete;
@@ -44,18 +48,22 @@ class CpuEngine {
   static void wait_flag(Event /*event*/) {}
 
   StagedA stage_a(int slot, const Product& tile, Window window);
-  StagedB stage_b(int slot, const Product& tile, Window window);
+  static StagedB stage_b(int /*slot*/, const Product& /*tile*/, Window /*window*/) { return {}; }
   static StagedScales stage_scales(int /*slot*/, const Product& /*tile*/, Window /*window*/) {
     return {};
   }
   static StagedBias stage_bias(int /*slot*/, const Product& /*tile*/) { return {}; }
 
-  Fed feed(int slot, const StagedA& a, const StagedB& b, StagedScales scales,
-           const StagedBias* bias, Window window) const;
+  static Fed feed(int /*slot*/, const StagedA& a, StagedB /*b*/, StagedScales /*scales*/,
+                  const StagedBias* /*bias*/, Window step) {
+    const bool is_last = step.first + step.length == a.window.first + a.window.length;
+    return {is_last ? std::optional(a.window) : std::nullopt};
+  }
 
-  /// The tile is at most kPanelWidth wide. Packed weights are sliced at multiples of that.
   Accumulator open_accumulator(int slot, const Product& tile);
-  void multiply(const Accumulator& accumulator, const Fed& fed);
+  void multiply(const Accumulator& accumulator, const Fed& fed) {
+    if (fed.window) multiply_window(*accumulator.tile, *fed.window);
+  }
   void drain(const Accumulator& accumulator, const Product& tile);
 
   void look_ahead(const Product& tile);
@@ -64,6 +72,8 @@ class CpuEngine {
   struct State;
   /// Scratch memory outlives the engine, so a thread's next call finds it mapped and cached.
   static std::unique_ptr<State>& idle_state();
+  void multiply_window(const Product& tile, Window window);
+
   std::unique_ptr<State> state_;
 };
 

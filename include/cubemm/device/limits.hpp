@@ -7,15 +7,16 @@
 
 namespace cubemm {
 
-/// Each thread holds at least one converted row of activations.
+/// The careful path leaves room to add up this many products.
 inline constexpr int64_t kMaxK = int64_t{1} << 26;
 /// Keeps every count of tiles and bytes far from overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 44;
+inline constexpr size_t kMaxBatchAxes = 16;
 
 /// Throws ValueError for a shape that is negative or has more than kMaxElements elements.
 void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t cols);
 
-/// Throws unless `operand` is a float or MX tensor within the limits, with scales that match.
+/// Throws unless `operand` is a float, int8 or MX tensor within the limits, with scales that match.
 void check_operand(std::string_view name, const Operand& operand);
 
 }  // namespace cubemm

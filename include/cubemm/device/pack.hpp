@@ -5,7 +5,7 @@
 
 namespace cubemm {
 
-/// A copy of MX weights in the order that the kernels read them. The layout is the same on every
+/// A copy of dense or MX weights in the order that the kernels read them. The layout is the same on every
 /// instruction set, and is not a file format.
 class PackedWeights {
  public:
@@ -20,5 +20,9 @@ class PackedWeights {
 };
 
 inline PackedWeights pack(const Operand& weights) { return PackedWeights(weights); }
+
+/// Copies packed weights into contiguous rows of the same type. Dense types take no `scales`. A
+/// block of zeros may come back with another scale.
+void unpack(const Operand& packed, const View& elements, const View& scales = {});
 
 }  // namespace cubemm

@@ -13,7 +13,11 @@ namespace cubemm {
 class TileQueue {
  public:
   template <class Scheduler>
-  TileQueue(const Scheduler& scheduler, int blocks) : lanes_(blocks) {
+  TileQueue(const Scheduler& scheduler, int blocks) : lanes_(blocks > 1 ? blocks : 0) {
+    if (blocks == 1) {
+      unshared_ = {0, scheduler.GetTileNum()};
+      return;
+    }
     for (int block = 0; block < blocks; ++block) {
       lanes_[block].tiles = scheduler.GetTileRange(block, blocks);
     }
@@ -21,6 +25,10 @@ class TileQueue {
 
   /// Claims `begin`. The tiles after it, up to `end`, will probably come next. Empty when done.
   std::optional<TileRange> claim(int block) {
+    if (lanes_.empty()) {
+      if (unshared_.begin == unshared_.end) return std::nullopt;
+      return TileRange{unshared_.begin++, unshared_.end};
+    }
     Lane& own = lanes_[block];
     do {
       const std::lock_guard lock(own.mutex);
@@ -52,6 +60,7 @@ class TileQueue {
   }
 
   std::vector<Lane> lanes_;
+  TileRange unshared_;  // a single block needs no lane, and so no allocation
 };
 
 }  // namespace cubemm

@@ -22,7 +22,7 @@ def collect(results: Iterable[T], total: int | None = None) -> list[T]:
     """Shows progress between results only: a refresh thread would disturb the timings."""
     console = Console(stderr=True)
     hidden = not console.is_terminal
-    return list(track(results, "Timing", total, False, console, transient=True, disable=hidden))
+    return list(track(results, "Timing", total, auto_refresh=False, console=console, transient=True, disable=hidden))
 
 
 def print_json(**sections: Any) -> None:
@@ -33,7 +33,8 @@ def print_table(rows: Sequence[Mapping[str, object]]) -> None:
     headings = list(dict.fromkeys(heading for row in rows for heading in row))
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for heading in headings:
-        table.add_column(heading, justify="right")
+        is_text = not any(str(row.get(heading, ""))[:1].isdigit() for row in rows)
+        table.add_column(heading, justify="left" if is_text else "right")
     for row in rows:
         table.add_row(*(str(row.get(heading, "")) for heading in headings))
     Console(width=400, markup=False).print(table)  # wide, so that no figure is cut short

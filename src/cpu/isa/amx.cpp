@@ -22,11 +22,13 @@ constexpr int kRight = 7;
 
 constexpr int kPassRows = 2 * kAmxRows;
 constexpr int kPassColumns = 2 * kStripWidth;
-constexpr int64_t kTotalsStride = kPanelWidth * sizeof(float);
 
 /// Decodes pairs of strips block by block, running on from one pass into the next.
-template <class Decoder>
+template <DType kFormat>
 class WeightStream {
+  using Decoder = PairDecoder<kFormat>;
+  static constexpr int kWords = bit_width(kFormat);
+
  public:
   /// Tile loads cannot forward from stores, so those need time to reach the cache.
   static constexpr int kLead = 2;
@@ -34,8 +36,8 @@ class WeightStream {
 
   CUBEMM_INLINE WeightStream(const MultiplyJob& job, Ring& ring)
       : b_(job.b),
-        blocks_(job.blocks),
-        other_half_(job.columns > kPassColumns ? 2 * job.b.stride : 0),
+        blocks_(block_count(job.k)),
+        other_half_(job.columns > kPassColumns ? 2 : 0),
         ring_(ring) {
     for (position_ = -kLead; position_ != 0; advance()) {
       decode<0>([] {});
@@ -51,10 +53,10 @@ class WeightStream {
   /// Decodes one strip of a later block, and calls `midway` to keep the matrix unit fed.
   template <int kSide, class Midway>
   CUBEMM_INLINE void decode(Midway midway) {
-    const int64_t strip = half_ + kSide * b_.stride;
+    const int64_t strip = half_ + kSide;
     uint8_t* tile = ring_[(position_ + kLead) & (2 * kLead - 1)][kSide];
     if constexpr (!std::is_same_v<Decoder, typename Decoder::Plain>) {
-      if (b_.plain[strip + block_] != 0) [[likely]] {
+      if (b_.plain[block_ * kPanelStrips + strip] != 0) [[likely]] {
         return decode_with<typename Decoder::Plain>(strip, tile, midway);
       }
     }
@@ -72,12 +74,13 @@ class WeightStream {
  private:
   template <class Chosen, class Midway>
   CUBEMM_INLINE void decode_with(int64_t strip, uint8_t* tile, Midway midway) const {
-    const U32 scale = Chosen::prepare(widen_bytes(b_.scales + strip + block_ * kStripWidth));
-    const uint8_t* codes = b_.codes + strip + block_ * Chosen::kWords * kCacheLine;
+    const int64_t block = block_ * b_.block_stride;
+    const U32 scale = Chosen::prepare(widen_bytes(b_.scales + block + strip * kStripWidth));
+    const uint8_t* codes = b_.codes + block + strip * kCacheLine;
     CUBEMM_UNROLL
-    for (int i = 0; i < Chosen::kWords; ++i) {
-      if (i == Chosen::kWords / 2) midway();
-      const U32 word = load<U32>(codes + i * kCacheLine);
+    for (int i = 0; i < kWords; ++i) {
+      if (i == kWords / 2) midway();
+      const U32 word = load<U32>(codes + i * b_.word_stride);
       for_each_index<Chosen::kParts>([&]<int kPart>() __attribute__((always_inline)) {
         store(tile + (i * Chosen::kParts + kPart) * kAmxRowBytes,
               Chosen::template decode<kPart>(word, scale));
@@ -95,21 +98,21 @@ class WeightStream {
 };
 
 template <bool kHasLower, class Body>
-CUBEMM_INLINE void for_each_sum_tile(float* totals, Body body) {
+CUBEMM_INLINE void for_each_sum_tile(float* totals, int64_t stride, Body body) {
   for_each_index<kHasLower ? 4 : 2>([&]<int kTile>() {
-    body.template operator()<kTile>(totals + kTile / 2 * kAmxRows * kPanelWidth +
+    body.template operator()<kTile>(totals + kTile / 2 * kAmxRows * stride +
                                     kTile % 2 * kStripWidth);
   });
 }
 
 template <bool kHasLower, class Stream>
 CUBEMM_INLINE void multiply_pass(const MultiplyJob& job, const uint8_t* a, float* totals,
-                                 Stream& weights, Prefetcher& ahead, OutputPrefetcher& output) {
-  for_each_sum_tile<kHasLower>(totals, [&]<int kTile>(const float* sums) {
-    job.accumulate ? load_tile<kTile>(sums, kTotalsStride) : zero_tile<kTile>();
+                                 Stream& weights, Prefetcher& ahead, Prefetcher& output) {
+  const int64_t stride_bytes = job.totals_stride * int64_t{sizeof(float)};
+  for_each_sum_tile<kHasLower>(totals, job.totals_stride, [&]<int kTile>(const float* sums) {
+    job.accumulate ? load_tile<kTile>(sums, stride_bytes) : zero_tile<kTile>();
   });
-  const int64_t a_stride = job.rows * kBf16BlockBytes;
-  for (int64_t left = job.blocks; left > 0; --left, a += a_stride, weights.advance()) {
+  for (int64_t left = job.k; left > 0; left -= kMxBlock, a += job.a.block_stride, weights.advance()) {
     ahead.step();
     stream_tile<kUpper>(a);
     load_tile<kLeft>(weights.template ready<0>());
@@ -128,7 +131,7 @@ CUBEMM_INLINE void multiply_pass(const MultiplyJob& job, const uint8_t* a, float
     });
   }
   for_each_sum_tile<kHasLower>(
-      totals, [&]<int kTile>(float* sums) { store_tile<kTile>(sums, kTotalsStride); });
+      totals, job.totals_stride, [&]<int kTile>(float* sums) { store_tile<kTile>(sums, stride_bytes); });
 }
 
 template <DType kFormat>
@@ -141,17 +144,17 @@ void multiply_panel(const MultiplyJob& shared_job) {
   const TileScope tiles({upper, upper, lower, lower, upper, lower, {kAmxRows}, {kAmxRows}});
 
   const int64_t steps =
-      ceil_div(job.rows, kPassRows) * ceil_div(job.columns, kPassColumns) * job.blocks;
+      ceil_div(job.rows, kPassRows) * ceil_div(job.columns, kPassColumns) * block_count(job.k);
   Prefetcher ahead(job.ahead, steps);
-  OutputPrefetcher output(job.output, steps);
-  using Stream = WeightStream<PairDecoder<kFormat>>;
+  Prefetcher output(job.output, steps);
+  using Stream = WeightStream<kFormat>;
   alignas(kCacheLine) typename Stream::Ring ring;
   Stream weights(job, ring);
 
   for (int64_t row = 0; row < job.rows; row += kPassRows) {
-    const uint8_t* a = job.a + row * kBf16BlockBytes;
+    const uint8_t* a = job.a.data + row * kBf16BlockBytes;
     for (int col = 0; col < job.columns; col += kPassColumns) {
-      float* totals = job.totals + row * kPanelWidth + col;
+      float* totals = job.totals + row * job.totals_stride + col;
       if (job.rows - row > kAmxRows) {
         multiply_pass<true>(job, a, totals, weights, ahead, output);
       } else {
@@ -181,7 +184,7 @@ double spin() {
 }
 
 constexpr Family amx_family() {
-  Family family{"amx_bf16", kBf16BlockBytes, kPassRows, kPassRows, true, lay_out_bf16, {}, spin};
+  Family family{"amx_bf16", kMxBlock, kBf16BlockBytes, kPassRows, kPassRows, true, spin, lay_out_bf16};
   for_each_index<kMxFormats.size()>(
       [&]<int kIndex>() { family.multiply[kIndex] = multiply_panel<DType{kIndex}>; });
   return family;
@@ -189,6 +192,6 @@ constexpr Family amx_family() {
 
 }  // namespace
 
-constinit const Family kAmxBf16 = amx_family();
+extern constinit const Family kAmxBf16 = amx_family();
 
 }  // namespace cubemm::cpu

@@ -3,7 +3,8 @@
 
 namespace cubemm::cpu {
 
-constinit const RowKernels kPortableRows = row_kernels();
-constinit const Family kPortableFp32 = vector_family<Fp32Dot>("portable_fp32");
+extern constinit const RowKernels kPortableRows = row_kernels();
+extern constinit const Family kPortableFp32 = vector_family<Fp32Dot>("portable_fp32");
+extern constinit const Family kPortableDenseInt8 = vector_family<Int16Dot>("portable_int16");
 
 }  // namespace cubemm::cpu

@@ -1,16 +1,21 @@
 // The few operations that vector extensions cannot express, for the instruction set being compiled.
 //
-//   kTileRows, kTileVectors, kStreamRows   the register tile, and its height while decoding
+//   kSumRegisters                          the size of the largest register tile
+//   load_first, store_first                a vector's first bytes; the rest load as zero
 //   widen_bytes, widen_words               load kLanes 8- or 16-bit integers
 //   store_bytes, store_words               the reverse
-//   widen_halves, store_halves             fp16, where CUBEMM_HAS_F16C is defined
+//   widen_signed_bytes                     load 2 kLanes int8 as int16
+//   widen_halves, store_halves,            fp16, with CUBEMM_HAS_F16C
+//   widen_half_of_pairs
 //   multiply_add                           fused where the hardware can
 //   subtract_to_zero                       saturating, on words
-//   add_byte_products                      unsigned times signed bytes, summed in pairs
+//   add_byte_products                      unsigned times signed bytes, summed in pairs; x86 only
+//   add_word_products                      signed words, summed in pairs
 //   look_up_bytes                          by each byte's low four bits
 //   look_up_words<kShift>                  by the four bits at kShift in each word
 //   any_zero_byte
-//   Int8Sum, dot_bf16                      where the instruction set has that family
+//   Int8Sum                                with CUBEMM_HAS_INT8_SUM
+//   dot_bf16                               with CUBEMM_HAS_BF16_DOT
 #pragma once
 
 #if defined(__AVX512BW__)

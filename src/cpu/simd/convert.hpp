@@ -1,4 +1,4 @@
-// Rows into float32, and totals out of it.
+// Rows to and from float32.
 #pragma once
 
 #include "cpu/kernels.hpp"
@@ -15,6 +15,27 @@ CUBEMM_INLINE void with_format(DType format, Body body) {
   for_each_index<kMxFormats.size()>([&]<int kIndex>() {
     if (format == DType{kIndex}) body.template operator()<DType{kIndex}>();
   });
+}
+
+template <class Body>
+CUBEMM_INLINE void with_float(DType type, Body body) {
+  if (type == DType::kFloat32) body.template operator()<DType::kFloat32>();
+  if (type == DType::kBFloat16) body.template operator()<DType::kBFloat16>();
+  if (type == DType::kFloat16) body.template operator()<DType::kFloat16>();
+}
+
+template <DType kType>
+CUBEMM_INLINE F32 widen_floats(const void* from) {
+  if constexpr (kType == DType::kBFloat16) return as<F32>(widen_words(from) << 16);
+  if constexpr (kType == DType::kFloat16) return widen_halves(from);
+  return load<F32>(from);
+}
+
+template <DType kType>
+CUBEMM_INLINE void store_floats(void* to, F32 x) {
+  if constexpr (kType == DType::kBFloat16) return store_bf16(to, x);
+  if constexpr (kType == DType::kFloat16) return store_halves(to, x);
+  store(to, x);
 }
 
 template <DType kFormat>
@@ -38,18 +59,12 @@ void load_elements(const uint8_t* source, int count, float* values) {
 
 inline void load_blocks(DType type, const uint8_t* source, int blocks, float* values) {
   const int count = blocks * kMxBlock;
-  const auto widen = [&](auto vector_at) {
-    for (int i = 0; i < count; i += kLanes) store(values + i, vector_at(i));
-  };
-  if (type == DType::kFloat32) {
-    widen([&](int i) { return load<F32>(source + 4 * i); });
-  } else if (type == DType::kBFloat16) {
-    widen([&](int i) { return widen_words(source + 2 * i) << 16; });
-  } else if (type == DType::kFloat16) {
-    widen([&](int i) { return widen_halves(source + 2 * i); });
-  } else {
-    with_format(type, [&]<DType kFormat>() { load_elements<kFormat>(source, count, values); });
-  }
+  with_float(type, [&]<DType kType>() {
+    for (int i = 0; i < count; i += kLanes) {
+      store(values + i, widen_floats<kType>(source + storage_bytes(kType, 1) * i));
+    }
+  });
+  with_format(type, [&]<DType kFormat>() { load_elements<kFormat>(source, count, values); });
 }
 
 inline void apply_scales(RowChunk& chunk) {
@@ -57,34 +72,6 @@ inline void apply_scales(RowChunk& chunk) {
     store(chunk.values + i, load<F32>(chunk.values + i) * chunk.scales[i / kMxBlock]);
   }
   chunk.scaled = false;
-}
-
-template <class Store>
-CUBEMM_INLINE void store_rows(StoreJob job, int element_bytes, Store store_vector) {
-  for (int64_t row = 0; row < job.rows; ++row) {
-    const float* terms = job.totals + row * job.terms * kPanelWidth;
-    uint8_t* out = job.out + row * job.out_stride;
-    CUBEMM_UNROLL
-    for (int col = 0; col < kPanelWidth; col += kLanes) {
-      // The smallest terms go first.
-      F32 total = load<F32>(terms + (job.terms - 1) * kPanelWidth + col);
-      for (int term = job.terms - 2; term >= 0; --term) {
-        total += load<F32>(terms + term * kPanelWidth + col);
-      }
-      if (job.bias != nullptr) total += load<F32>(job.bias + col);
-      store_vector(out + col * element_bytes, total);
-    }
-  }
-}
-
-inline void store_totals(const StoreJob& job) {
-  if (job.type == DType::kFloat32) {
-    store_rows(job, 4, [](void* to, F32 x) { store(to, x); });
-  } else if (job.type == DType::kBFloat16) {
-    store_rows(job, 2, [](void* to, F32 x) { store_bf16(to, x); });
-  } else {
-    store_rows(job, 2, [](void* to, F32 x) { store_halves(to, x); });
-  }
 }
 
 }  // namespace

@@ -1,25 +1,34 @@
 // Decoders turn one word of codes per column into kParts vectors that a dot instruction takes:
 //
-//   prepare(scales)             a block's e8m0 codes, in the form that decode wants
+//   kHasScales, prepare(scales) a block's e8m0 codes, in the form that decode wants
 //   decode<part>(word, scale)
 //   Plain                       a faster decoder with the same results, for blocks marked plain
 //
-// A part takes every kParts-th element of the word, and lay_out.hpp orders activations to match.
+// An MX part takes every kParts-th element of the word, and lay_out.hpp orders activations to
+// match. Dense parts keep their order.
 // Scales are applied without checks. The careful path redoes any output whose range breaks that.
 #pragma once
 
 #include <bit>
 #include <type_traits>
 
-#include "cpu/simd/atoms.hpp"
-#include "cubemm/core/formats.hpp"
+#include "cpu/panel.hpp"
+#include "cpu/simd/small_float.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-/// Words that one column's block of codes fills.
-template <DType kFormat>
-inline constexpr int kWordsPerBlock = bit_width(kFormat);
+/// Words that the dot instruction takes as they are.
+struct Decoded {
+  using Plain = Decoded;
+  static constexpr bool kHasScales = false;
+  static constexpr int kParts = 1;
+
+  template <int>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    return word;
+  }
+};
 
 /// Each column's value, in the exponent fields of both of its bf16 halves.
 CUBEMM_INLINE U16 as_bf16_exponents(U32 values) {
@@ -35,7 +44,7 @@ constexpr uint16_t bf16_exponent(int value) {
 template <DType kFormat>
 struct Fp4Pairs {
   using Plain = Fp4Pairs;
-  static constexpr int kWords = kWordsPerBlock<kFormat>;
+  static constexpr bool kHasScales = true;
   static constexpr int kParts = 4;
   static constexpr int kTableExponent = 125;
   static constexpr Table<uint16_t> kValues{[](int code) {
@@ -55,11 +64,22 @@ struct Fp4Pairs {
   }
 };
 
+/// Each word's low or high byte, sign-extended and shifted left, over bits that may be anything.
+template <int kByte, int kShift>
+CUBEMM_INLINE U16 signed_byte(U16 words) {
+#if defined(__AMX_TILE__)
+  // One multiplication, where the tiles leave that port idle.
+  return add_byte_products(splat<U16>(uint16_t{1 << (kShift + 8 * kByte)}), words);
+#else
+  return as<U16>(as<I16>(kByte == 0 ? words << 8 : words) >> (8 - kShift));
+#endif
+}
+
 /// FP8 to scaled bf16 pairs. Normal numbers only need their fields moved.
 template <DType kFormat, bool kOnlyNormals = false>
 struct Fp8Pairs {
   using Plain = Fp8Pairs<kFormat, true>;
-  static constexpr int kWords = kWordsPerBlock<kFormat>;
+  static constexpr bool kHasScales = true;
   static constexpr int kParts = 2;
   static constexpr int kMantissaBits = mx_format(kFormat).mantissa_bits;
   static constexpr int kShift = kBf16MantissaBits - kMantissaBits;
@@ -80,16 +100,14 @@ struct Fp8Pairs {
 
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
-    // Multiplying picks the part's byte from each word and shifts it in one instruction.
-    const auto pick = splat<U16>(uint16_t{1 << (kShift + 8 * kPart)});
     if constexpr (kOnlyNormals) {
       constexpr uint16_t kFields = 0x8000 | 0x7f << kShift;
-      return as<U32>((add_byte_products(pick, as<U16>(word)) & kFields) + as<U16>(scale));
+      return as<U32>((signed_byte<kPart, kShift>(as<U16>(word)) & kFields) + as<U16>(scale));
     } else {
       const U8 magnitudes = as<U8>(word) & 0x7f;
       const U8 normalised =
           magnitudes + look_up_bytes(kNormalise, min(magnitudes, splat<U8>(kSmallestNormal)));
-      const U16 moved = add_byte_products(as<U16>(normalised), pick);
+      const U16 moved = signed_byte<kPart, kShift>(as<U16>(normalised)) & (0xff << kShift);
       const U16 scaled = moved != 0 ? moved + as<U16>(scale) : 0;
       return as<U32>(scaled) | (word << (8 - 8 * kPart) & 0x80008000);
     }
@@ -99,7 +117,7 @@ struct Fp8Pairs {
 /// MXINT8 to scaled bf16 pairs, by way of float32.
 struct Int8Pairs {
   using Plain = Int8Pairs;
-  static constexpr int kWords = kWordsPerBlock<DType::kMxInt8>;
+  static constexpr bool kHasScales = true;
   static constexpr int kParts = 2;
 
   CUBEMM_INLINE static U32 prepare(U32 scales) {
@@ -115,16 +133,27 @@ struct Int8Pairs {
   }
 };
 
-template <DType kFormat>
-using PairDecoder = std::conditional_t<
-    bit_width(kFormat) == 4, Fp4Pairs<kFormat>,
-    std::conditional_t<mx_format(kFormat).twos_complement, Int8Pairs, Fp8Pairs<kFormat>>>;
+template <DType kType>
+constexpr auto pair_decoder() {
+  if constexpr (kType == DType::kBFloat16) {
+    return Decoded{};
+  } else if constexpr (bit_width(kType) == 4) {
+    return Fp4Pairs<kType>{};
+  } else if constexpr (mx_format(kType).twos_complement) {
+    return Int8Pairs{};
+  } else {
+    return Fp8Pairs<kType>{};
+  }
+}
+
+template <DType kType>
+using PairDecoder = decltype(pair_decoder<kType>());
 
 /// Splits each bf16 pair into two float32 vectors.
 template <class Pairs>
 struct SplitPairs {
   using Plain = SplitPairs<typename Pairs::Plain>;
-  static constexpr int kWords = Pairs::kWords;
+  static constexpr bool kHasScales = Pairs::kHasScales;
   static constexpr int kParts = 2 * Pairs::kParts;
 
   CUBEMM_INLINE static U32 prepare(U32 scales) { return Pairs::prepare(scales); }
@@ -132,6 +161,44 @@ struct SplitPairs {
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
     const U32 pairs = Pairs::template decode<kPart / 2>(word, scale);
     return kPart % 2 == 0 ? pairs << 16 : pairs & 0xffff0000;
+  }
+};
+
+struct HalfPairs {
+  using Plain = HalfPairs;
+  static constexpr bool kHasScales = false;
+  static constexpr int kParts = 2;
+
+  template <int kPart>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    return as<U32>(widen_half_of_pairs<kPart>(word));
+  }
+};
+
+template <DType kType>
+constexpr auto float_decoder() {
+  if constexpr (kType == DType::kFloat32) {
+    return Decoded{};
+  } else if constexpr (kType == DType::kFloat16) {
+    return HalfPairs{};
+  } else {
+    return SplitPairs<PairDecoder<kType>>{};
+  }
+}
+
+template <DType kType>
+using FloatDecoder = decltype(float_decoder<kType>());
+
+/// Packed int8 to pairs of int16.
+struct Int16Pairs {
+  using Plain = Int16Pairs;
+  static constexpr bool kHasScales = false;
+  static constexpr int kParts = 2;
+
+  template <int kPart>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    const U32 pair = word >> (16 * kPart);
+    return as<U32>(as<U16>((pair & 0xff) | (pair << 8 & 0xff0000)) - 128);
   }
 };
 
@@ -145,7 +212,7 @@ constexpr int unsigned_offset(DType format) {
 template <DType kFormat>
 struct Quads {
   using Plain = Quads;
-  static constexpr int kWords = kWordsPerBlock<kFormat>;
+  static constexpr bool kHasScales = true;
   static constexpr int kParts = 8 / bit_width(kFormat);
   static constexpr Table<uint8_t> kUnits{[](int code) {
     const int64_t units = mx_format(kFormat).units(code % 8);
@@ -155,9 +222,16 @@ struct Quads {
   CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    if constexpr (mx_format(kFormat).twos_complement) return word ^ 0x80808080;
+    if constexpr (mx_format(kFormat).twos_complement) return word ^ kInt8Flip;
     return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
+};
+
+struct DecodedQuads : Decoded {
+  using Plain = DecodedQuads;
+  static constexpr bool kHasScales = true;
+
+  CUBEMM_INLINE static U32 prepare(U32 scales) { return Quads<DType::kE2M1>::prepare(scales); }
 };
 
 }  // namespace

@@ -70,7 +70,9 @@ CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChun
       write(values, scale, block);
     }
   };
-  if (bit_width(pairing.weights) == 4) {
+  if (!is_mx(pairing.weights)) {
+    run.template operator()<kDepth>();
+  } else if (bit_width(pairing.weights) == 4) {
     run.template operator()<8>();
   } else {
     run.template operator()<4>();

@@ -1,11 +1,13 @@
 // The register-tile loop of every vector family. Output columns lie in the lanes and activations
-// are broadcast, so each output adds its products in the same order whatever the tile's height.
+// are broadcast, so each output adds its products in the same order whatever the tile's shape.
 //
 // A Dot describes a family:
 //   Sum, add(sum, weights, activations)
-//   kSteps, kBlockBytes      dot instructions and activation bytes for each block
-//   Decoder<format>
-//   kScalesBlocks            if so, start(block) and finish(total, sum, scale, block) surround each
+//   kSteps, kBlockLength, kBlockBytes   dot instructions, K and activation bytes for each block
+//   Decoder<type>                       see decode.hpp
+//   kScalesBlocks       if so, start(block) and finish(total, sum, scale, block) surround each
+//   kDecodingSums       the sums that fit in registers beside a decoder
+//   kMostDecodingRows   beyond this, decoding once into memory beats decoding for each tile
 #pragma once
 
 #include "cpu/kernels.hpp"
@@ -15,226 +17,150 @@
 namespace cubemm::cpu {
 namespace {
 
-inline constexpr int kTileColumns = kTileVectors * kLanes;
-
-/// One block of decoded weights, kept in L1 for the rows below the first tile.
-template <class Dot>
-struct DecodedBlock {
-  U32 steps[Dot::kSteps][kTileVectors];
-  U32 scales[Dot::kScalesBlocks ? kTileVectors : 0];
-};
-
-template <class Dot>
 struct TilePass {
   const uint8_t* a;
   int64_t a_stride;
   Panel b;
-  DecodedBlock<Dot>* decoded;
-  int64_t blocks;
+  int64_t words;
   float* totals;
+  int64_t totals_stride;
   bool accumulate;
 };
 
-/// Reads a block from the packed strips, and with kKeep saves it decoded.
-template <class Dot, class Decoder, bool kKeep>
-struct PackedSource {
-  using Plain = PackedSource<Dot, typename Decoder::Plain, kKeep>;
-  static constexpr int kWords = Decoder::kWords;
-  static constexpr int kParts = Decoder::kParts;
-
-  /// Where a vector's columns start, in a part of the strip that has `width` bytes for each.
-  CUBEMM_INLINE static int64_t offset(const Panel& b, int vector, int width) {
-    return vector * kLanes / kStripWidth * b.stride + vector * kLanes % kStripWidth * width;
+template <class Dot, class Decoder, int kRows, int kVectors>
+class RegisterTile {
+ public:
+  [[gnu::noinline]] static void multiply(const TilePass& shared_pass, Prefetcher& shared_ahead) {
+    // Local copies stay in registers across the stores.
+    TilePass pass = shared_pass;
+    Prefetcher ahead = shared_ahead;
+    RegisterTile tile;
+    tile.open(pass);
+    for (; pass.words > 0; pass.words -= kWords) {
+      if constexpr (Decoder::kHasScales) ahead.step();
+      if (is_plain(pass.b.plain)) [[likely]] {
+        tile.template add_block<typename Decoder::Plain>(pass, ahead);
+      } else {
+        tile.template add_block<Decoder>(pass, ahead);
+      }
+      pass.a += pass.a_stride;
+      pass.b.scales += pass.b.scale_stride;
+      pass.b.plain += kPanelStrips;
+    }
+    tile.close(pass);
+    shared_ahead = ahead;
   }
 
-  CUBEMM_INLINE static bool is_plain(const Panel& b, int64_t block) {
-    uint8_t plain = 1;
+ private:
+  using Sum = typename Dot::Sum;
+  static constexpr int kWords = Dot::kSteps / Decoder::kParts;
+  static constexpr bool kTotalsInMemory =
+      Dot::kScalesBlocks && 2 * kRows * kVectors > kSumRegisters;
+
+  template <class Body>
+  CUBEMM_INLINE static void for_each_sum(Body body) {
     CUBEMM_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) plain &= b.plain[offset(b, v, 0) + block];
-    return plain != 0;
-  }
-
-  CUBEMM_INLINE static U32 scale(const TilePass<Dot>& pass, int64_t block, int vector) {
-    const U32 prepared = Decoder::prepare(
-        widen_bytes(pass.b.scales + offset(pass.b, vector, 1) + block * kStripWidth));
-    if constexpr (kKeep && Dot::kScalesBlocks) pass.decoded[block].scales[vector] = prepared;
-    return prepared;
-  }
-
-  CUBEMM_INLINE static U32 word(const TilePass<Dot>& pass, int64_t block, int word, int vector) {
-    return load<U32>(pass.b.codes + offset(pass.b, vector, 4) +
-                     (block * kWords + word) * kCacheLine);
-  }
-
-  template <int kPart>
-  CUBEMM_INLINE static U32 weights(U32* decoded, U32 word, U32 scale) {
-    const U32 weights = Decoder::template decode<kPart>(word, scale);
-    if constexpr (kKeep) *decoded = weights;
-    return weights;
-  }
-};
-
-/// Reads a block that an earlier pass kept.
-template <class Dot>
-struct DecodedSource {
-  using Plain = DecodedSource;
-  static constexpr int kParts = 8;
-  static constexpr int kWords = Dot::kSteps / kParts;
-
-  CUBEMM_INLINE static U32 scale(const TilePass<Dot>& pass, int64_t block, int vector) {
-    if constexpr (Dot::kScalesBlocks) return pass.decoded[block].scales[vector];
-    return U32{};
-  }
-  CUBEMM_INLINE static U32 word(const TilePass<Dot>&, int64_t, int, int) { return U32{}; }
-  template <int kPart>
-  CUBEMM_INLINE static U32 weights(const U32* decoded, U32 /*word*/, U32 /*scale*/) {
-    return *decoded;
-  }
-};
-
-template <int kRows, class Body>
-CUBEMM_INLINE void for_each_sum(Body body) {
-  CUBEMM_UNROLL
-  for (int row = 0; row < kRows; ++row) {
-    CUBEMM_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) body(row, v);
-  }
-}
-
-template <class Dot, class Source, int kRows>
-CUBEMM_INLINE void multiply_block(const TilePass<Dot>& pass, int64_t block,
-                                  typename Dot::Sum (&sums)[kRows][kTileVectors]) {
-  const uint8_t* a = pass.a + block * pass.a_stride;
-  U32 scales[kTileVectors]{};
-  if constexpr (Dot::kScalesBlocks) {
-    for_each_sum<kRows>(
-        [&](int row, int v) { sums[row][v] = Dot::start(a + row * Dot::kBlockBytes); });
-  } else {
-    CUBEMM_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
-  }
-
-  CUBEMM_NO_UNROLL
-  for (int word = 0; word < Source::kWords; ++word) {
-    U32 words[kTileVectors];
-    CUBEMM_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) words[v] = Source::word(pass, block, word, v);
-    for_each_index<Source::kParts>([&]<int kPart>() __attribute__((always_inline)) {
-      const int64_t step = int64_t{word} * Source::kParts + kPart;
-      U32 weights[kTileVectors];
+    for (int row = 0; row < kRows; ++row) {
       CUBEMM_UNROLL
-      for (int v = 0; v < kTileVectors; ++v) {
-        weights[v] = Source::template weights<kPart>(&pass.decoded[block].steps[step][v], words[v],
-                                                     scales[v]);
+      for (int v = 0; v < kVectors; ++v) body(row, v);
+    }
+  }
+
+  CUBEMM_INLINE static float* total_at(const TilePass& pass, int row, int v) {
+    return pass.totals + row * pass.totals_stride + v * kLanes;
+  }
+
+  CUBEMM_INLINE static bool is_plain(const uint8_t* flags) {
+    if constexpr (std::is_same_v<Decoder, typename Decoder::Plain>) return true;
+    constexpr int kStrips = ceil_div(kVectors * kLanes, kStripWidth);
+    uint32_t found = 0;
+    std::memcpy(&found, flags, kStrips);
+    return found == 0x01010101U >> (32 - 8 * kStrips);
+  }
+
+  CUBEMM_INLINE void open(const TilePass& pass) {
+    if (pass.accumulate) {
+      for_each_sum([&](int row, int v) { totals_[row][v] = load<F32>(total_at(pass, row, v)); });
+    } else {
+      for_each_sum([&](int row, int v) { totals_[row][v] = F32{}; });
+    }
+    if constexpr (kTotalsInMemory) {
+      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), totals_[row][v]); });
+    } else if constexpr (!Dot::kScalesBlocks) {
+      for_each_sum([&](int row, int v) { sums_[row][v] = as<Sum>(totals_[row][v]); });
+    }
+  }
+
+  CUBEMM_INLINE void close(const TilePass& pass) const {
+    if constexpr (!Dot::kScalesBlocks) {
+      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), sums_[row][v]); });
+    } else if constexpr (!kTotalsInMemory) {
+      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), totals_[row][v]); });
+    }
+  }
+
+  template <class Chosen>
+  CUBEMM_INLINE static void load_scales(const TilePass& pass, U32 (&scales)[kVectors]) {
+    CUBEMM_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      scales[v] = Chosen::prepare(widen_bytes(pass.b.scales + v * kLanes));
+    }
+  }
+
+  template <class Chosen>
+  CUBEMM_INLINE void add_word(const uint8_t* a, const uint8_t* codes,
+                              const U32 (&scales)[kVectors]) {
+    U32 words[kVectors];
+    CUBEMM_UNROLL
+    for (int v = 0; v < kVectors; ++v) words[v] = load<U32>(codes + v * kVectorBytes);
+    for_each_index<Chosen::kParts>([&]<int kPart>() __attribute__((always_inline)) {
+      U32 weights[kVectors];
+      CUBEMM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        weights[v] = Chosen::template decode<kPart>(words[v], scales[v]);
       }
       CUBEMM_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        const auto x = splat<U32>(load<uint32_t>(a + row * Dot::kBlockBytes + 4 * step));
+        const auto x = splat<U32>(load<uint32_t>(a + row * Dot::kBlockBytes + 4 * kPart));
         CUBEMM_UNROLL
-        for (int v = 0; v < kTileVectors; ++v) Dot::add(sums[row][v], weights[v], x);
+        for (int v = 0; v < kVectors; ++v) Dot::add(sums_[row][v], weights[v], x);
       }
     });
   }
 
-  if constexpr (Dot::kScalesBlocks) {
-    CUBEMM_UNROLL
-    for (int v = 0; v < kTileVectors; ++v) scales[v] = Source::scale(pass, block, v);
-    for_each_sum<kRows>([&](int row, int v) {
-      float* total = pass.totals + row * kPanelWidth + v * kLanes;
-      store(total,
-            Dot::finish(load<F32>(total), sums[row][v], scales[v], a + row * Dot::kBlockBytes));
-    });
-  }
-}
-
-template <class Dot, class Source, int kRows>
-[[gnu::noinline]] void multiply_tile(const TilePass<Dot>& shared_pass, Prefetcher& shared_ahead) {
-  // Local copies stay in registers across the stores.
-  const TilePass<Dot> pass = shared_pass;
-  Prefetcher ahead = shared_ahead;
-  const auto total = [&](int row, int v) { return pass.totals + row * kPanelWidth + v * kLanes; };
-
-  typename Dot::Sum sums[kRows][kTileVectors]{};
-  if constexpr (Dot::kScalesBlocks) {
-    if (!pass.accumulate) for_each_sum<kRows>([&](int row, int v) { store(total(row, v), F32{}); });
-  } else if (pass.accumulate) {
-    for_each_sum<kRows>([&](int row, int v) { sums[row][v] = load<F32>(total(row, v)); });
-  }
-
-  for (int64_t block = 0; block < pass.blocks; ++block) {
-    ahead.step();
-    if constexpr (!std::is_same_v<Source, typename Source::Plain>) {
-      if (Source::is_plain(pass.b, block)) {
-        multiply_block<Dot, typename Source::Plain>(pass, block, sums);
-        continue;
-      }
+  template <class Chosen>
+  CUBEMM_INLINE void add_block(TilePass& pass, Prefetcher& ahead) {
+    U32 scales[kVectors]{};
+    const auto block_of = [&](int row) { return pass.a + row * Dot::kBlockBytes; };
+    if constexpr (Dot::kScalesBlocks) {
+      for_each_sum([&](int row, int v) { sums_[row][v] = Dot::start(block_of(row)); });
+    } else if constexpr (Chosen::kHasScales) {
+      load_scales<Chosen>(pass, scales);
     }
-    multiply_block<Dot, Source>(pass, block, sums);
-  }
 
-  if constexpr (!Dot::kScalesBlocks) {
-    for_each_sum<kRows>([&](int row, int v) { store(total(row, v), sums[row][v]); });
-  }
-  shared_ahead = ahead;
-}
+    // Dense weights end on a word, and MX ones on a block.
+    const int64_t words = Chosen::kHasScales ? kWords : min<int64_t>(kWords, pass.words);
+    const uint8_t* codes = pass.b.codes;
+    CUBEMM_NO_UNROLL
+    for (int64_t word = 0; word < words; ++word, codes += pass.b.word_stride) {
+      if constexpr (!Chosen::kHasScales) ahead.step();
+      add_word<Chosen>(pass.a + 4 * Chosen::kParts * word, codes, scales);
+    }
+    pass.b.codes = Chosen::kHasScales ? pass.b.codes + pass.b.block_stride : codes;
 
-template <class Dot, class Source, int kMaxRows>
-CUBEMM_INLINE void multiply_rows(int64_t rows, const TilePass<Dot>& pass, Prefetcher& ahead) {
-  for_each_index<kMaxRows>([&]<int kIndex>() {
-    if (rows == kIndex + 1) multiply_tile<Dot, Source, kIndex + 1>(pass, ahead);
-  });
-}
-
-/// Few rows stream the weights. With more, the first rows decode a run of blocks into L1 as they
-/// use it, and the others reuse it.
-template <class Dot, DType kFormat>
-void multiply_panel(const MultiplyJob& job) {
-  using Decoder = typename Dot::template Decoder<kFormat>;
-  constexpr int kKeepRows = 3;
-  constexpr int64_t kDecodedBlocks = (25 << 10) / sizeof(DecodedBlock<Dot>);
-  DecodedBlock<Dot> decoded[kDecodedBlocks];
-
-  const bool streams = job.rows <= kStreamRows;
-  const int64_t run_length = streams ? job.blocks : kDecodedBlocks;
-  const int64_t later_rows = streams ? 0 : job.rows - kKeepRows;
-  const int64_t later_tiles = ceil_div(later_rows, kTileRows);
-  const int64_t short_height = later_rows / max<int64_t>(later_tiles, 1);
-  const int64_t taller_tiles = later_rows - short_height * later_tiles;
-  const int64_t passes = ceil_div(job.columns, kTileColumns) * (1 + later_tiles);
-  Prefetcher ahead(job.ahead, passes * job.blocks);
-  OutputPrefetcher output(job.output, passes * ceil_div(job.blocks, run_length));
-
-  const int64_t a_stride = job.rows * Dot::kBlockBytes;
-  for (int64_t block = 0; block < job.blocks; block += run_length) {
-    for (int col = 0; col < job.columns; col += kTileColumns) {
-      const int64_t strip = col / kStripWidth * job.b.stride;
-      const int lane = col % kStripWidth;
-      TilePass<Dot> pass{job.a + block * a_stride,
-                         a_stride,
-                         {job.b.codes + strip + block * Decoder::kWords * kCacheLine + 4 * lane,
-                          job.b.scales + strip + block * kStripWidth + lane,
-                          job.b.plain + strip + block, job.b.stride},
-                         decoded,
-                         min(run_length, job.blocks - block),
-                         job.totals + col,
-                         job.accumulate || block > 0};
-      output.step();
-      if (streams) {
-        multiply_rows<Dot, PackedSource<Dot, Decoder, false>, kStreamRows>(job.rows, pass, ahead);
-        continue;
-      }
-      multiply_tile<Dot, PackedSource<Dot, Decoder, true>, kKeepRows>(pass, ahead);
-      int64_t rows = kKeepRows;
-      for (int64_t tile = 0; tile < later_tiles; ++tile) {
-        pass.a += rows * Dot::kBlockBytes;
-        pass.totals += rows * kPanelWidth;
-        rows = short_height + (tile < taller_tiles ? 1 : 0);
-        output.step();
-        multiply_rows<Dot, DecodedSource<Dot>, kTileRows>(rows, pass, ahead);
-      }
+    if constexpr (Dot::kScalesBlocks) {
+      load_scales<Chosen>(pass, scales);
+      for_each_sum([&](int row, int v) {
+        if constexpr (kTotalsInMemory) totals_[row][v] = load<F32>(total_at(pass, row, v));
+        totals_[row][v] = Dot::finish(totals_[row][v], sums_[row][v], scales[v], block_of(row));
+        if constexpr (kTotalsInMemory) store(total_at(pass, row, v), totals_[row][v]);
+      });
     }
   }
-}
+
+  Sum sums_[kRows][kVectors];
+  F32 totals_[kRows][kVectors];
+};
 
 }  // namespace
 }  // namespace cubemm::cpu

@@ -1,170 +1,196 @@
-// Checkpoint rows into strips; StripLayout describes the result.
+// Rows of weights into a panel; PanelLayout describes the result.
 #pragma once
 
 #include "cpu/simd/convert.hpp"
+#include "cpu/simd/copy.hpp"
 #include "cpu/simd/prefetch.hpp"
+#include "cpu/simd/survey.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-/// Up to 16 rows of bytes, which read as `padding` outside their extent.
-struct ByteRows {
-  const uint8_t* data;
-  int64_t rows;
-  int64_t bytes;
-  int64_t row_stride;
-  int64_t byte_stride;
-  uint8_t padding;
+/// Where a panel's words go. Blocks of kBlockWords are followed by their scales; 0 means dense.
+template <int kBlockWords>
+struct WordRows {
+  uint8_t* data;
+  int64_t word_stride;
+  int64_t count;
+  uint32_t flip;
+
+  CUBEMM_INLINE uint8_t* at(int64_t word) const {
+    if constexpr (kBlockWords == 0) {
+      return data + word * word_stride;
+    } else {
+      return data + word * word_stride + word / kBlockWords * (word_stride / 4);
+    }
+  }
 };
 
-/// Transposes 16 rows of 16 lanes.
-template <class Vector>
-CUBEMM_INLINE void transpose_square(const uint8_t* from, int64_t row_stride, uint8_t* to) {
-  constexpr int kLength = kLengthOf<Vector>;
-  constexpr int kLaneBytes = sizeof(Vector) / kLength;
-  for (int row = 0; row < kStripWidth; row += kLength) {
-    for (int lane = 0; lane < kStripWidth; lane += kLength) {
-      Vector square[kLength];
-      CUBEMM_UNROLL
-      for (int i = 0; i < kLength; ++i) {
-        square[i] = load<Vector>(from + (row + i) * row_stride + lane * kLaneBytes);
+/// Rows that are contiguous along K, `bytes` long. Beyond them lie zeros.
+template <int kBlockWords>
+void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBlockWords> to,
+               const Lookahead& ahead) {
+  const ConstView rows = shared_rows;
+  const int64_t columns = to.word_stride / 4;
+  Prefetcher prefetcher(ahead, columns / kLanes * ceil_div(to.count, kLanes));
+  for (int64_t col = 0; col < columns; col += kLanes) {
+    const int64_t present = rows.rows - col;
+    for (int64_t word = 0; word < to.count; word += kLanes) {
+      prefetcher.step();
+      const uint8_t* from = rows.data + col * rows.row_stride + 4 * word;
+      const int64_t left = bytes - 4 * word;
+      U32 square[kLanes];
+      if (present >= kLanes && left >= kVectorBytes) [[likely]] {
+        CUBEMM_UNROLL
+        for (int i = 0; i < kLanes; ++i, from += rows.row_stride) square[i] = load<U32>(from);
+      } else {
+        const int64_t count = min<int64_t>(max<int64_t>(left, 0), kVectorBytes);
+        CUBEMM_UNROLL
+        for (int i = 0; i < kLanes; ++i, from += rows.row_stride) {
+          square[i] = i < present ? load_first(from, count) : U32{};
+        }
       }
       transpose(square);
+      uint8_t* target = to.at(word) + 4 * col;
       CUBEMM_UNROLL
-      for (int i = 0; i < kLength; ++i) {
-        store(to + ((lane + i) * kStripWidth + row) * kLaneBytes, square[i]);
-      }
-    }
-  }
-}
-
-/// Writes `length` bytes of each of 16 rows as [lane][row].
-template <class Vector>
-void interleave_rows(ByteRows source, int64_t length, uint8_t* to, Lookahead ahead) {
-  constexpr int64_t kSide = kStripWidth * sizeof(Vector) / kLengthOf<Vector>;
-  Prefetcher prefetcher(ahead, ceil_div(length, kSide));
-  for (int64_t next = 0; next < length; next += kSide) {
-    prefetcher.step();
-    // The last square overlaps the one before, and so needs no padding.
-    const int64_t first = max<int64_t>(0, min(next, length - kSide));
-    const uint8_t* from = source.data + first * source.byte_stride;
-    if (source.rows == kStripWidth && source.byte_stride == 1 && first + kSide <= source.bytes) {
-      transpose_square<Vector>(from, source.row_stride, to + first * kStripWidth);
-      continue;
-    }
-    uint8_t gathered[kStripWidth * kSide];
-    uint8_t square[kStripWidth * kSide];
-    std::memset(gathered, source.padding, sizeof gathered);
-    const int64_t count = min(kSide, source.bytes - first);
-    for (int64_t row = 0; row < source.rows; ++row, from += source.row_stride) {
-      if (source.byte_stride == 1) {
-        std::memcpy(gathered + row * kSide, from, count);
-      } else {
-        for (int64_t i = 0; i < count; ++i)
-          gathered[row * kSide + i] = from[i * source.byte_stride];
-      }
-    }
-    transpose_square<Vector>(gathered, kSide, square);
-    std::memcpy(to + first * kStripWidth, square, min(kSide, length) * kStripWidth);
-  }
-}
-
-/// Looks over a strip once its codes and scales are in place.
-template <DType kFormat>
-class StripSurvey {
- public:
-  StripSurvey(uint8_t* strip, int64_t blocks)
-      : strip_(strip), blocks_(blocks), layout_(kFormat, blocks) {}
-
-  void run() const {
-    ExponentRange range = scale_range();
-    if (range.low < kScaleBias - kUsualScales || range.high > kScaleBias + kUsualScales) {
-      neutralise_zero_blocks();
-      range = scale_range();
-    }
-    const bool has_special = mark_plain_blocks() || range.high == kNanScale;
-    ExponentRange values;
-    values.include(range.low - kScaleBias + kElement.unit_exponent(),
-                   has_special ? ExponentRange::kInfinite
-                               : range.high - kScaleBias + kElement.max_exponent + 2);
-    store(strip_ + layout_.range, values);
-  }
-
- private:
-  static constexpr MxFormat kElement = mx_format(kFormat);
-  static constexpr int kUsualScales = 48;
-  static constexpr int kBlockBytes = StripLayout(kFormat, 0).block_bytes;
-
-  ExponentRange scale_range() const {
-    auto low = splat<U8x16>(uint8_t{kNanScale});
-    U8x16 high{};
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const auto scales = load<U8x16>(strip_ + layout_.scales + block * kStripWidth);
-      low = min(low, scales);
-      high = max(high, scales);
-    }
-    return {reduce_min(low)[0], reduce_max(high)[0]};
-  }
-
-  /// Quantisers give an all-zero block the lowest scale, which must not force the careful path.
-  void neutralise_zero_blocks() const {
-    constexpr uint32_t kMagnitudes = kElement.twos_complement ? 0xffffffff
-                                     : kElement.bits == 4     ? 0x77777777
-                                                              : 0x7f7f7f7f;
-    for (int64_t block = 0; block < blocks_; ++block) {
-      for (int col = 0; col < kStripWidth; col += kLanes) {
-        U32 codes{};
-        for (int byte = 4 * col; byte < kBlockBytes; byte += kCacheLine) {
-          codes |= load<U32>(strip_ + block * kBlockBytes + byte);
+      for (int i = 0; i < kLanes; ++i, target += to.word_stride) {
+        if (word + i >= to.count) break;
+        if constexpr (kBlockWords != 0) {
+          if (i != 0 && i % kBlockWords == 0) target += columns;
         }
-        uint8_t* at = strip_ + layout_.scales + block * kStripWidth + col;
-        const U32 scales = widen_bytes(at);
-        store_bytes(at, ((codes & kMagnitudes) == 0) & (scales != kNanScale) ? kScaleBias : scales);
+        store(target, square[i] ^ to.flip);
       }
     }
   }
+}
 
-  /// Returns whether any element is infinite or NaN.
-  bool mark_plain_blocks() const {
-    if constexpr (kElement.is_integral()) return false;
-    constexpr uint8_t kExponentField = 0x80 - (1 << kElement.mantissa_bits);
-    U8 largest{};
-    for (int64_t block = 0; block < blocks_; ++block) {
-      auto smallest = splat<U8>(uint8_t{0xff});
+/// Interleaves kDepth vectors, each of one k, into the words of as many times kLanes columns.
+template <int kDepth>
+CUBEMM_INLINE void interleave(U32 (&x)[kDepth]) {
+  const auto zip = []<class Vector>(U32& a, U32& b) __attribute__((always_inline)) {
+    const Vector first = as<Vector>(a);
+    const Vector second = as<Vector>(b);
+    a = as<U32>(shuffle<PieceZip<Vector, 0>>(first, second));
+    b = as<U32>(shuffle<PieceZip<Vector, 1>>(first, second));
+  };
+  if constexpr (kDepth > 1) {
+    // Zips work within 16-byte pieces, so first deal each piece the columns that it will end with.
+    CUBEMM_UNROLL
+    for (U32& vector : x) vector = shuffle<Deal<kDepth>>(vector, vector);
+  }
+  if constexpr (kDepth == 2) zip.template operator()<U16>(x[0], x[1]);
+  if constexpr (kDepth == 4) {
+    zip.template operator()<U8>(x[0], x[2]);
+    zip.template operator()<U8>(x[1], x[3]);
+    zip.template operator()<U8>(x[0], x[1]);
+    zip.template operator()<U8>(x[2], x[3]);
+  }
+}
+
+/// Rows that lie side by side, with kDepth units to a word and `units` along K.
+template <int kDepth, int kBlockWords>
+void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kBlockWords> to,
+                  const Lookahead& ahead) {
+  constexpr int64_t kUnit = 4 / kDepth;
+  const ConstView rows = shared_rows;
+  const int64_t columns = to.word_stride / 4;
+  Prefetcher prefetcher(ahead, to.count);
+  const auto pack_words = [&](int64_t first, int64_t last, auto is_whole)
+                              __attribute__((always_inline)) {
+    for (int64_t word = first; word < last; ++word) {
+      prefetcher.step();
+      const uint8_t* from = rows.data + word * kDepth * rows.col_stride;
+      uint8_t* target = to.at(word);
       CUBEMM_UNROLL
-      for (int byte = 0; byte < kBlockBytes; byte += kVectorBytes) {
-        const U8 magnitudes = load<U8>(strip_ + block * kBlockBytes + byte) & 0x7f;
-        smallest = min(smallest, magnitudes);
-        largest = max(largest, magnitudes);
+      for (int col = 0; col < kPanelWidth; col += kDepth * kLanes) {
+        if (!is_whole && col >= columns) break;
+        const int64_t bytes = min<int64_t>(max<int64_t>(rows.rows - col, 0) * kUnit, kVectorBytes);
+        U32 x[kDepth];
+        CUBEMM_UNROLL
+        for (int i = 0; i < kDepth; ++i) {
+          const uint8_t* source = from + i * rows.col_stride + col * kUnit;
+          x[i] = is_whole                    ? load<U32>(source)
+                 : word * kDepth + i < units ? load_first(source, bytes)
+                                             : U32{};
+        }
+        interleave(x);
+        CUBEMM_UNROLL
+        for (int i = 0; i < kDepth; ++i) {
+          if (!is_whole && col + i * kLanes >= columns) break;
+          store(target + 4 * col + i * kVectorBytes, kDepth == 4 ? x[i] ^ to.flip : x[i]);
+        }
       }
-      strip_[layout_.plain + block] = any_zero_byte(smallest & kExponentField) ? 0 : 1;
     }
-    return any_zero_byte(as<U8>(largest <= uint8_t{kElement.largest_code}));
+  };
+  const int64_t whole = rows.rows == kPanelWidth ? units / kDepth : 0;
+  pack_words(0, whole, std::true_type{});
+  pack_words(whole, to.count, std::false_type{});
+}
+
+template <int kBlockWords>
+void pack_codes(const ConstView& rows, const WordRows<kBlockWords>& to, const Lookahead& ahead) {
+  const int64_t unit = storage_bytes(rows.type, 1);
+  const int64_t bytes = storage_bytes(rows.type, rows.cols);
+  if (rows.col_stride == unit) return pack_rows(rows, bytes, to, ahead);
+  if (rows.row_stride == unit || rows.rows == 1) {
+    if constexpr (kBlockWords == 0) {
+      if (unit == 4) return pack_columns<1>(rows, rows.cols, to, ahead);
+      if (unit == 2) return pack_columns<2>(rows, rows.cols, to, ahead);
+    }
+    return pack_columns<4>(rows, bytes, to, ahead);
   }
+  // Neither axis is contiguous, so gather pieces whose rows are.
+  constexpr int64_t kPiece = 256;
+  uint8_t gathered[kPanelWidth * kPiece];
+  const DType type = unit == 1 ? DType::kInt8 : rows.type;
+  for (int64_t first = 0; first < 4 * to.count; first += kPiece) {
+    const int64_t count = min(kPiece, max<int64_t>(bytes - first, 0));
+    const View piece{gathered, type, 1, rows.rows, count / unit, 0, kPiece, unit};
+    copy_matrix({rows.data + first / unit * rows.col_stride, type, 1, rows.rows, piece.cols, 0,
+                 rows.row_stride, rows.col_stride},
+                piece);
+    pack_rows<kBlockWords>(
+        piece, count,
+        {to.at(first / 4), to.word_stride, min(kPiece / 4, to.count - first / 4), to.flip}, {});
+  }
+}
 
-  uint8_t* strip_;
-  int64_t blocks_;
-  StripLayout layout_;
-};
-
-inline void pack_strip(const PackJob& job) {
+template <DType kFormat>
+ExponentRange pack_mx(const PackJob& job) {
+  constexpr int kWords = bit_width(kFormat);
   const ConstView& elements = job.elements;
   const int64_t blocks = block_count(elements.cols);
-  const StripLayout layout(elements.type, blocks);
-  const int64_t row_bytes = storage_bytes(elements.type, elements.cols);
-  interleave_rows<U32>(
-      {elements.data, elements.rows, row_bytes, elements.row_stride, elements.col_stride, 0},
-      layout.scales / kStripWidth, job.strip, job.ahead);
-  interleave_rows<U8x16>({job.scales.data, elements.rows, blocks, job.scales.row_stride,
-                          job.scales.col_stride, kScaleBias},
-                         blocks, job.strip + layout.scales, {});
-  if (bit_width(elements.type) == 4 && elements.cols % 2 != 0) {
+  const PanelLayout layout(kFormat, elements.rows, elements.cols);
+  const WordRows<kWords> words{job.panel + layout.codes, layout.word_stride, blocks * kWords, 0};
+  pack_codes(elements, words, job.ahead);
+  if (kWords == 4 && elements.cols % 2 != 0) {
     // The last byte's high nibble lies past K and may hold anything.
-    uint8_t* last = job.strip + (row_bytes - 1) / 4 * kCacheLine + (row_bytes - 1) % 4;
-    for (int col = 0; col < kStripWidth; ++col) last[4 * col] &= 0x0f;
+    uint8_t* last = words.at(elements.cols / 8) + elements.cols / 2 % 4;
+    for (int64_t col = 0; col < elements.rows; ++col) last[4 * col] &= 0x0f;
   }
-  with_format(elements.type,
-              [&]<DType kFormat>() { StripSurvey<kFormat>(job.strip, blocks).run(); });
+
+  uint8_t* scales = words.data + layout.scales;
+  const int64_t padding = layout.word_stride / 4 - elements.rows;
+  for (int64_t block = 0; padding != 0 && block < blocks; ++block) {
+    std::memset(scales + block * layout.block_stride + elements.rows, kScaleBias, padding);
+  }
+  copy_matrix(job.scales, {scales, DType::kE8M0, 1, elements.rows, blocks, 0, 1, layout.block_stride});
+  return PanelSurvey<kFormat>(job.panel, layout, blocks).run();
+}
+
+inline ExponentRange pack_panel(const PackJob& job) {
+  const ConstView& rows = job.elements;
+  ExponentRange range;
+  if (is_mx(rows.type)) {
+    with_format(rows.type, [&]<DType kFormat>() { range = pack_mx<kFormat>(job); });
+  } else {
+    pack_codes<0>(rows,
+                  {job.panel, 4 * round_up(rows.rows, kStripWidth),
+                   PanelLayout::word_count(rows.type, rows.cols),
+                   rows.type == DType::kInt8 ? kInt8Flip : 0},
+                  job.ahead);
+  }
+  return range;
 }
 
 }  // namespace

@@ -1,58 +1,65 @@
 #pragma once
 
 #include "cpu/simd/vector.hpp"
-#include "cubemm/core/view.hpp"
-#include "cubemm/cpu/panel.hpp"
+#include "cpu/panel.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-CUBEMM_INLINE void fetch_into_l2(const uint8_t* line) { __builtin_prefetch(line, 0, 2); }
+#if defined(__AMX_TILE__)
+inline constexpr int kFetchLocality = 2;  // the tiles need all of L1
+#else
+inline constexpr int kFetchLocality = 3;
+#endif
 
-/// Spreads a Lookahead evenly over a kernel's steps, so that memory is busy throughout.
+CUBEMM_INLINE void fetch(const uint8_t* line) { __builtin_prefetch(line, 0, kFetchLocality); }
+
+/// Spreads a Lookahead evenly over a kernel's steps, so that memory is busy throughout. Every step
+/// issues as many fetches as the last, which keeps the branches predictable.
 class Prefetcher {
  public:
-  CUBEMM_INLINE Prefetcher(Lookahead ahead, int64_t steps)
-      : next_(ahead.data),
-        due_(ahead.data),
-        bytes_per_step_(ahead.bytes / max<int64_t>(steps, 1)) {}
-
-  CUBEMM_INLINE void step() {
-    for (due_ += bytes_per_step_; next_ < due_; next_ += kCacheLine) fetch_into_l2(next_);
+  CUBEMM_INLINE Prefetcher(const Lookahead& ahead, int64_t steps) : next_(ahead.data) {
+    if (ahead.bytes() == 0) return;
+    // An unaligned row reaches into one more line.
+    const auto bytes = static_cast<uint32_t>(ahead.row_bytes + (ahead.rows > 1 ? kCacheLine : 0));
+    steps_per_row_ = max(static_cast<uint32_t>(steps) / static_cast<uint32_t>(ahead.rows), 1U);
+    const uint32_t bytes_per_step = (bytes - 1) / steps_per_row_ + 1;
+    fetches_ = (bytes_per_step - 1) / kCacheLine + 1;
+    spacing_ = (bytes_per_step - 1) / fetches_ + 1;
+    to_next_row_ = ahead.row_stride - int64_t{spacing_} * fetches_ * steps_per_row_;
+    steps_left_ = steps_per_row_;
+    rows_left_ = ahead.rows;
   }
 
- private:
-  const uint8_t* next_;
-  const uint8_t* due_;
-  int64_t bytes_per_step_;
-};
-
-/// The same for the rows of an output tile, which are far apart.
-class OutputPrefetcher {
- public:
-  CUBEMM_INLINE OutputPrefetcher(const View& output, int64_t steps)
-      : row_(output.data),
-        row_stride_(output.row_stride),
-        row_bytes_(output.col_stride <= int64_t{sizeof(float)} ? output.cols * output.col_stride
-                                                               : 0),
-        rows_(output.rows),
-        steps_(steps) {}
-
   CUBEMM_INLINE void step() {
-    for (credit_ += rows_; credit_ >= steps_; credit_ -= steps_, row_ += row_stride_) {
-      for (int64_t byte = 0; byte < row_bytes_; byte += kCacheLine) fetch_into_l2(row_ + byte);
-      fetch_into_l2(row_ + row_bytes_ - 1);
+    CUBEMM_NO_UNROLL
+    for (uint32_t i = fetches_; i != 0; --i, next_ += spacing_) fetch(next_);
+    if (--steps_left_ == 0) [[unlikely]] {
+      next_ += to_next_row_;
+      steps_left_ = steps_per_row_;
+      if (--rows_left_ == 0) fetches_ = 0;
     }
   }
 
  private:
-  const uint8_t* row_;
-  int64_t row_stride_;
-  int64_t row_bytes_;
-  int64_t rows_;
-  int64_t steps_;
-  int64_t credit_ = 0;
+  const uint8_t* next_;
+  uint32_t fetches_ = 0;
+  uint32_t spacing_ = 0;
+  uint32_t steps_left_ = 0;
+  uint32_t steps_per_row_ = 0;
+  int64_t to_next_row_ = 0;
+  int64_t rows_left_ = 0;
 };
+
+/// Fetches some whole rows at once.
+CUBEMM_INLINE void fetch_rows(const Lookahead& memory, int64_t first, int64_t count) {
+  if (memory.row_bytes == 0) return;
+  for (int64_t row = first; row < min(first + count, memory.rows); ++row) {
+    const uint8_t* bytes = memory.data + row * memory.row_stride;
+    for (int64_t byte = 0; byte < memory.row_bytes; byte += kCacheLine) fetch(bytes + byte);
+    fetch(bytes + memory.row_bytes - 1);
+  }
+}
 
 /// Several streams at once keep more lines in flight than one does.
 inline void read_memory(const uint8_t* data, int64_t bytes) {

@@ -6,11 +6,6 @@
 namespace cubemm::cpu {
 namespace {
 
-template <int kParity>
-struct EveryOther {
-  static constexpr int from(int lane) { return 2 * lane + kParity; }
-};
-
 /// The magnitude_bits of the largest value in each of kCount blocks, in kLanes / kCount lanes each.
 template <int kCount = kLanes>
 CUBEMM_INLINE I32 largest_of_blocks(const float* values) {

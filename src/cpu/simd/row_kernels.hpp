@@ -2,13 +2,14 @@
 
 #include "cpu/simd/pack.hpp"
 #include "cpu/simd/quantize.hpp"
+#include "cpu/simd/store.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
 constexpr RowKernels row_kernels() {
   return {load_blocks, apply_scales, round_blocks, quantize_blocks,
-          pack_strip,  store_totals, read_memory};
+          pack_panel,  copy_matrix,  store_totals, read_memory};
 }
 
 }  // namespace

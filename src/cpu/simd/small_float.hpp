@@ -76,6 +76,11 @@ CUBEMM_INLINE F32 widen_halves(const void* from) {
   return SmallFloat(kHalf).decode(widen_words(from));
 }
 
+template <int kHalfOfPair>
+CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
+  return SmallFloat(kHalf).decode(pairs >> (16 * kHalfOfPair));
+}
+
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   constexpr uint32_t kHalfNan = 0x7e00;
   const U32 codes = SmallFloat(kHalf).encode(x, power_of_two_bits(kHalf.max_exponent + 1));

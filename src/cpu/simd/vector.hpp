@@ -105,20 +105,90 @@ struct Zip {
   static constexpr int from(int lane) { return (kHalf * kLength + lane) / 2 + lane % 2 * kLength; }
 };
 
+template <int kParity>
+struct EveryOther {
+  static constexpr int from(int lane) { return 2 * lane + kParity; }
+};
+
+// Shuffles that stay within 16-byte pieces, or that move whole pieces, are the cheap ones.
+template <class Vector>
+inline constexpr int kPieceLength = kLengthOf<Vector> * 16 / sizeof(Vector);
+
+template <class Vector, int kHalf>
+struct PieceZip {
+  static constexpr int from(int lane) {
+    constexpr int kPiece = kPieceLength<Vector>;
+    return lane / kPiece * kPiece + (kHalf * kPiece + lane % kPiece) / 2 +
+           lane % 2 * kLengthOf<Vector>;
+  }
+};
+
+template <class Vector, int kParity>
+struct EveryOtherPiece {
+  static constexpr int from(int lane) {
+    constexpr int kPiece = kPieceLength<Vector>;
+    return (lane / kPiece * 2 + kParity) * kPiece + lane % kPiece;
+  }
+};
+
+/// Cuts a vector into kParts, and gives each piece its share of each part.
+template <int kParts>
+struct Deal {
+  static constexpr int from(int lane) {
+    constexpr int kShare = 4 / kParts;
+    return lane % 4 / kShare * (kLanes / kParts) + lane / 4 * kShare + lane % kShare;
+  }
+};
+
 template <class Vector, int kLength>
 CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
   static_assert(kLength == kLengthOf<Vector>);
+  constexpr int kPiece = kPieceLength<Vector>;
+  constexpr int kPieces = kLength / kPiece;
+  Vector next[kLength];
+  const auto advance = [&]() __attribute__((always_inline)) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength; ++i) rows[i] = next[i];
+  };
+  // Transposes within each square of pieces, and then moves the squares.
   CUBEMM_UNROLL
-  for (int round = 0; round < __builtin_ctz(kLength); ++round) {
-    Vector zipped[kLength];
+  for (int round = 0; round < __builtin_ctz(kPiece); ++round) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength; i += 2) {
+      const int first = i / kPiece * kPiece + i % kPiece / 2;
+      next[i] = shuffle<PieceZip<Vector, 0>>(rows[first], rows[first + kPiece / 2]);
+      next[i + 1] = shuffle<PieceZip<Vector, 1>>(rows[first], rows[first + kPiece / 2]);
+    }
+    advance();
+  }
+  CUBEMM_UNROLL
+  for (int round = 0; round < __builtin_ctz(kPieces); ++round) {
     CUBEMM_UNROLL
     for (int i = 0; i < kLength / 2; ++i) {
-      zipped[2 * i] = shuffle<Zip<kLength, 0>>(rows[i], rows[i + kLength / 2]);
-      zipped[2 * i + 1] = shuffle<Zip<kLength, 1>>(rows[i], rows[i + kLength / 2]);
+      const int first = i / kPiece * 2 * kPiece + i % kPiece;
+      next[i] = shuffle<EveryOtherPiece<Vector, 0>>(rows[first], rows[first + kPiece]);
+      next[i + kLength / 2] = shuffle<EveryOtherPiece<Vector, 1>>(rows[first], rows[first + kPiece]);
     }
-    CUBEMM_UNROLL
-    for (int i = 0; i < kLength; ++i) rows[i] = zipped[i];
+    advance();
   }
+}
+
+#if defined(__x86_64__)
+#define CUBEMM_IN_REGISTER "+v"
+#else
+#define CUBEMM_IN_REGISTER "+w"
+#endif
+
+/// Stops the optimiser from rearranging the arithmetic on either side.
+template <class Vector>
+CUBEMM_INLINE void pin(Vector& x) {
+  asm("" : CUBEMM_IN_REGISTER(x));
+}
+
+/// The same, even if nothing uses the value.
+template <class Vector>
+CUBEMM_INLINE void obscure(Vector& x) {
+  asm volatile("" : CUBEMM_IN_REGISTER(x));
 }
 
 /// Calls `body.operator()<i>()` for each i below kCount.

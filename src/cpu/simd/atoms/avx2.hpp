@@ -2,22 +2,24 @@
 
 #include <immintrin.h>
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/atoms/unmasked.hpp"
 
 #define CUBEMM_HAS_F16C
+#define CUBEMM_HAS_INT8_SUM
 
 namespace cubemm::cpu {
 namespace {
 
-inline constexpr int kTileRows = 6;
-inline constexpr int kTileVectors = 2;
-inline constexpr int kStreamRows = 4;
+inline constexpr int kSumRegisters = 12;
 
 template <class Vector>
 CUBEMM_INLINE __m256i raw(Vector x) {
   return as<__m256i>(x);
 }
 
+CUBEMM_INLINE I16 widen_signed_bytes(const void* from) {
+  return as<I16>(_mm256_cvtepi8_epi16(load<__m128i>(from)));
+}
 CUBEMM_INLINE U32 widen_bytes(const void* from) {
   return as<U32>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
@@ -33,6 +35,10 @@ CUBEMM_INLINE void store_bytes(void* to, U32 x) {
   _mm_storeu_si64(to, _mm_packus_epi16(words, words));
 }
 CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
+template <int kHalf>
+CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
+  return _mm256_cvtph_ps(narrow_to_words(kHalf == 0 ? pairs & 0xffff : pairs >> 16));
+}
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   store(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -47,8 +53,8 @@ CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm256_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }
 
-CUBEMM_INLINE I32 add_word_pairs(U16 x) {
-  return as<I32>(_mm256_madd_epi16(raw(x), _mm256_set1_epi16(1)));
+CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
+  return as<I32>(_mm256_madd_epi16(raw(a), raw(b)));
 }
 
 CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {

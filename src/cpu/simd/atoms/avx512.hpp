@@ -12,19 +12,31 @@
 #include "cpu/simd/vector.hpp"
 
 #define CUBEMM_HAS_F16C
+#define CUBEMM_HAS_INT8_SUM
 
 namespace cubemm::cpu {
 namespace {
 
-inline constexpr int kTileRows = 6;
-inline constexpr int kTileVectors = 4;
-inline constexpr int kStreamRows = 4;
+inline constexpr int kSumRegisters = 24;
 
 template <class Vector>
 CUBEMM_INLINE __m512i raw(Vector x) {
   return as<__m512i>(x);
 }
 
+CUBEMM_INLINE __mmask64 first_bytes(int64_t count) {
+  return count >= kVectorBytes ? ~__mmask64{} : (__mmask64{1} << count) - 1;
+}
+CUBEMM_INLINE U32 load_first(const void* from, int64_t bytes) {
+  return as<U32>(_mm512_maskz_loadu_epi8(first_bytes(bytes), from));
+}
+CUBEMM_INLINE void store_first(void* to, U32 x, int64_t bytes) {
+  _mm512_mask_storeu_epi8(to, first_bytes(bytes), raw(x));
+}
+
+CUBEMM_INLINE I16 widen_signed_bytes(const void* from) {
+  return as<I16>(_mm512_cvtepi8_epi16(load<__m256i>(from)));
+}
 CUBEMM_INLINE U32 widen_bytes(const void* from) {
   return as<U32>(_mm512_cvtepu8_epi32(load<__m128i>(from)));
 }
@@ -34,6 +46,10 @@ CUBEMM_INLINE U32 widen_words(const void* from) {
 CUBEMM_INLINE void store_bytes(void* to, U32 x) { store(to, _mm512_cvtepi32_epi8(raw(x))); }
 CUBEMM_INLINE void store_words(void* to, U32 x) { store(to, _mm512_cvtepi32_epi16(raw(x))); }
 CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
+template <int kHalf>
+CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
+  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(raw(pairs >> (16 * kHalf))));
+}
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   store(to, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
 }
@@ -48,8 +64,8 @@ CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm512_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }
 
-CUBEMM_INLINE I32 add_word_pairs(U16 x) {
-  return as<I32>(_mm512_madd_epi16(raw(x), _mm512_set1_epi16(1)));
+CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
+  return as<I32>(_mm512_madd_epi16(raw(a), raw(b)));
 }
 
 CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
@@ -63,7 +79,7 @@ CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
 template <int kShift, const Table<uint16_t>& kTable>
 CUBEMM_INLINE U16 look_up_words(U16 indexes) {
   __m512i shifted = raw(indexes >> kShift);
-#if defined(__AVX512VBMI__)
+#if defined(__AMX_TILE__)
   // On Intel cores a plain shift queues for the same port as the permute and the scaling.
   if constexpr (kShift != 0) {
     constexpr int64_t kBitOffsets = 0x0030'0020'0010'0000 + 0x0001'0001'0001'0001 * kShift;
@@ -78,6 +94,7 @@ CUBEMM_INLINE bool any_zero_byte(U8 x) { return _mm512_testn_epi8_mask(raw(x), r
 // The dot products are assembly because GCC 12 copies the accumulator around their intrinsics.
 
 #if defined(__AVX512BF16__)
+#define CUBEMM_HAS_BF16_DOT
 CUBEMM_INLINE void dot_bf16(F32& sum, U32 weights, U32 activations) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
 }

@@ -1,17 +1,19 @@
 #pragma once
 
-#include "cpu/simd/vector.hpp"
+#include "cpu/simd/atoms/unmasked.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-inline constexpr int kTileRows = 4;
-inline constexpr int kTileVectors = 2;
-inline constexpr int kStreamRows = 3;
+inline constexpr int kSumRegisters = 12;
 
 using NarrowU8 [[gnu::vector_size(kLanes)]] = uint8_t;
 using NarrowU16 [[gnu::vector_size(2 * kLanes)]] = uint16_t;
 
+CUBEMM_INLINE I16 widen_signed_bytes(const void* from) {
+  using NarrowI8 [[gnu::vector_size(2 * kLanes)]] = int8_t;
+  return __builtin_convertvector(load<NarrowI8>(from), I16);
+}
 CUBEMM_INLINE U32 widen_bytes(const void* from) {
   return __builtin_convertvector(load<NarrowU8>(from), U32);
 }
@@ -27,9 +29,10 @@ CUBEMM_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return a * b + sum; }
 
 CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) { return max(a, b) - b; }
 
-CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
-  return (unsigned_bytes & 0xff) * as<U16>(as<I16>(signed_bytes << 8) >> 8) +
-         (unsigned_bytes >> 8) * as<U16>(as<I16>(signed_bytes) >> 8);
+/// Each product fits 16 bits, since the words hold int8 values.
+CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
+  const U32 products = as<U32>(a * b);
+  return (as<I32>(products << 16) >> 16) + (as<I32>(products) >> 16);
 }
 
 template <class Entry, class Vector>

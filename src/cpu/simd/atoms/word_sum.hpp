@@ -17,9 +17,9 @@ struct Int8Sum {
   }
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     sum = as<U32>(as<U16>(sum) + add_byte_products(as<U16>(weights), as<U16>(activations)));
-    asm("" : "+v"(sum));  // reordering these additions would spill the whole tile
+    pin(sum);  // reordering these additions would spill the whole tile
   }
-  CUBEMM_INLINE static I32 finish(U32 sum) { return add_word_pairs(as<U16>(sum)); }
+  CUBEMM_INLINE static I32 finish(U32 sum) { return add_word_products(as<I16>(sum), splat<I16>(int16_t{1})); }
 };
 
 }  // namespace

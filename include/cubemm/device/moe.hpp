@@ -1,0 +1,67 @@
+// A whole mixture-of-experts layer, from the router's choices to the weighted sum.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cubemm/core/epilogue.hpp"
+#include "cubemm/core/view.hpp"
+
+namespace cubemm {
+
+/// One projection of every expert: a stack [E, N, K], or E matrices that are stored apart.
+class ExpertWeights {
+ public:
+  template <std::convertible_to<Operand> Stack>
+  ExpertWeights(const Stack& stack) : stack_(stack) {}
+  ExpertWeights(std::vector<Operand> matrices) : matrices_(std::move(matrices)) {}
+
+  /// The stack alone, or each matrix.
+  std::span<const Operand> parts() const {
+    return stack_ ? std::span(&*stack_, 1) : std::span<const Operand>(matrices_);
+  }
+  int64_t size() const { return stack_ ? stack_->groups() : std::ssize(matrices_); }
+  Operand operator[](int64_t expert) const {
+    return stack_ ? stack_->group(expert) : matrices_[expert];
+  }
+
+ private:
+  std::optional<Operand> stack_;
+  std::vector<Operand> matrices_;
+};
+
+struct MoeOptions {
+  Gating gating = Gating::kSwiGlu;
+  /// By default 7 for kGptOss, and none for kSwiGlu.
+  std::optional<float> limit{};
+  std::optional<ConstView> gate_up_bias{};  // [E, 2I]
+  std::optional<ConstView> down_bias{};     // [E, H]
+  /// Rounds the input of both products, as in LinearOptions.
+  std::optional<DType> activations{};
+};
+
+/// Keeps views of its arguments, which must outlive it.
+class MoE {
+ public:
+  /// gate_up is [E, 2I, H] and down [E, H, I].
+  MoE(ExpertWeights gate_up, ExpertWeights down, const MoeOptions& options = {});
+
+  int64_t hidden_size() const { return gate_up_.parts().front().k(); }
+
+  /// out [T, H] is the sum over each token's k slots of its weight times its expert's output, in
+  /// the order of the ids. `expert_ids` and `expert_weights` are [T, k]. Ids of E or more are
+  /// skipped. `out` may be `x` itself.
+  void operator()(const Operand& x, std::span<const int64_t> expert_ids,
+                  const ConstView& expert_weights, const View& out) const;
+
+ private:
+  class Chunk;
+
+  ExpertWeights gate_up_;
+  ExpertWeights down_;
+  MoeOptions options_;
+  Gate gate_;
+};
+
+}  // namespace cubemm

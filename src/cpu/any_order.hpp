@@ -1,0 +1,14 @@
+// Dense products whose order of additions may follow their shape, though never the thread count.
+#pragma once
+
+#include <span>
+
+#include "cubemm/core/product.hpp"
+#include "cubemm/core/shape.hpp"
+
+namespace cubemm::cpu {
+
+/// Like `launch`, after recasting the batch in the form that runs fastest.
+void launch_in_any_order(const Product& batch, std::span<const BatchAxis> outer);
+
+}  // namespace cubemm::cpu

@@ -1,0 +1,135 @@
+// The packed weight layout, and the views that the CPU engine passes between its stages.
+#pragma once
+
+#include <cstdint>
+
+#include "cubemm/core/view.hpp"
+
+namespace cubemm::cpu {
+
+inline constexpr int kCacheLine = 64;
+/// Output columns whose weights interleave, four bytes each, to fill a cache line.
+inline constexpr int kStripWidth = 16;
+/// Output columns that one kernel call covers.
+inline constexpr int kPanelWidth = 64;
+inline constexpr int kPanelStrips = kPanelWidth / kStripWidth;
+
+/// Bounds on a set of numbers: each is a multiple of 2^low, and smaller than 2^high.
+struct ExponentRange {
+  static constexpr int16_t kFar = 4096;
+  static constexpr int16_t kInfinite = 1024;
+  static constexpr int16_t kNan = 2048;
+
+  int16_t low = kFar;
+  int16_t high = -kFar;
+
+  constexpr void include(int other_low, int other_high) {
+    if (other_low < low) low = static_cast<int16_t>(other_low);
+    if (other_high > high) high = static_cast<int16_t>(other_high);
+  }
+  constexpr void include(ExponentRange other) { include(other.low, other.high); }
+};
+
+/// Up to 64 columns of weights from some k onwards. A word is four bytes of one column.
+struct Panel {
+  const uint8_t* codes = nullptr;
+  int64_t word_stride = 0;
+  int64_t block_stride = 0;
+  const uint8_t* scales = nullptr;
+  int64_t scale_stride = 0;
+  const uint8_t* plain = nullptr;  // [block][strip]
+};
+
+/// Where the parts of a panel lie. Kernels read it as one stream, from first byte to last.
+///   FP8 only     [block][4 strips]  1 where the strip's block holds no zero or subnormal
+///   each block   [word][column][4 bytes]  the rows' own bytes, transposed by words
+///                [column]  the scales, for MX formats
+/// int8 bytes have their sign bit flipped, which makes them unsigned.
+struct PanelLayout {
+  constexpr PanelLayout(DType type, int64_t columns, int64_t k)
+      : word_stride(4 * round_up(columns < kPanelWidth ? columns : kPanelWidth, kStripWidth)),
+        scales(bit_width(type) * word_stride),
+        block_stride(scales + (is_mx(type) ? word_stride / 4 : 0)),
+        codes(has_plain_flags(type) ? round_up(kPanelStrips * block_count(k), kCacheLine) : 0),
+        bytes(is_mx(type) ? round_up(codes + block_count(k) * block_stride, kCacheLine)
+                          : word_count(type, k) * word_stride) {}
+
+  static constexpr bool has_plain_flags(DType type) {
+    return is_mx(type) && !mx_format(type).is_integral();
+  }
+  static constexpr int64_t word_count(DType type, int64_t k) {
+    return ceil_div(k * bit_width(type), 32);
+  }
+
+  /// `first_k` starts a block, or for dense types a word.
+  constexpr Panel at(const uint8_t* memory, DType type, int64_t first_k) const {
+    const int64_t block = first_k / kMxBlock;
+    const uint8_t* first = memory + codes + block * block_stride;
+    return {first + word_count(type, first_k % kMxBlock) * word_stride,
+            word_stride,
+            block_stride,
+            first + scales,
+            block_stride,
+            memory + block * kPanelStrips};
+  }
+
+  int64_t word_stride;
+  int64_t scales;  // within a block
+  int64_t block_stride;
+  int64_t codes;
+  int64_t bytes;
+};
+
+inline constexpr uint32_t kInt8Flip = 0x80808080;
+
+/// Kernels may read this far past a panel that is narrower than their tile.
+inline constexpr int kPanelSlack = 4 * kPanelWidth;
+
+/// A packed matrix: its panels, of which the last may be narrow, then each one's ExponentRange.
+struct PackedLayout {
+  constexpr PackedLayout(DType type, int64_t rows, int64_t k)
+      : panel_bytes(PanelLayout(type, kPanelWidth, k).bytes),
+        ranges(rows / kPanelWidth * panel_bytes +
+               (rows % kPanelWidth == 0 ? 0 : PanelLayout(type, rows % kPanelWidth, k).bytes)),
+        bytes(round_up(ranges + ceil_div(rows, kPanelWidth) * int64_t{sizeof(ExponentRange)},
+                       kCacheLine)) {}
+
+  int64_t panel_bytes;
+  int64_t ranges;
+  int64_t bytes;
+};
+
+/// A panel of a packed operand, by one of the operand's rows.
+struct PackedPanel {
+  PackedPanel(const Operand& weights, int64_t row)
+      : matrix(weights.type(), weights.packed->total, weights.k()),
+        index((weights.packed->first + row) / kPanelWidth),
+        memory(weights.elements.data + index * matrix.panel_bytes),
+        layout(weights.type(), weights.packed->total - index * kPanelWidth, weights.k()) {}
+
+  PackedLayout matrix;
+  int64_t index;
+  const uint8_t* memory;
+  PanelLayout layout;
+};
+
+/// Rows of memory that a kernel fetches bit by bit while it works.
+struct Lookahead {
+  const uint8_t* data = nullptr;
+  int64_t row_bytes = 0;
+  int64_t rows = 1;
+  int64_t row_stride = 0;
+
+  constexpr int64_t bytes() const { return rows * row_bytes; }
+
+  /// The part from `first` to `last`, which run from 0 to 1.
+  constexpr Lookahead part(double first, double last) const {
+    const auto count = static_cast<double>(rows == 1 ? row_bytes : rows);
+    const auto begin = static_cast<int64_t>(first * count);
+    const auto end = static_cast<int64_t>(last * count);
+    if (rows == 1) return {data + begin, end - begin};
+    return {data + begin * row_stride, row_bytes, end - begin, row_stride};
+  }
+};
+
+}  // namespace cubemm::cpu

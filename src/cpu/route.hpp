@@ -1,0 +1,33 @@
+// From the operand types to a kernel family.
+#pragma once
+
+#include <optional>
+
+#include "cpu/instruction_sets.hpp"
+
+namespace cubemm::cpu {
+
+struct Route {
+  const RowKernels* rows;
+  const Family* family;
+  Pairing pairing;
+
+  /// Converted bytes of one activation row's block.
+  int64_t block_bytes() const { return int64_t{family->block_bytes} * pairing.terms; }
+  /// Block lengths are powers of two.
+  int64_t blocks(int64_t k) const {
+    return (k + family->block_length - 1) >> __builtin_ctz(family->block_length);
+  }
+  int64_t row_bytes(int64_t k) const { return blocks(k) * block_bytes(); }
+
+  /// Nothing has scales, so nothing needs the careful path.
+  bool is_dense() const {
+    return !is_mx(pairing.weights) && !is_mx(pairing.source) && !pairing.rounding;
+  }
+  bool has_integer_totals() const { return pairing.weights == DType::kInt8; }
+};
+
+/// The fastest family that is exact for these types. Throws TypeError if none takes them.
+Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DType> activations);
+
+}  // namespace cubemm::cpu

@@ -1,0 +1,131 @@
+// The ways to multiply, as micro_kernel.hpp and copy_in.hpp describe them. Each exists where the
+// instruction set's atoms allow it.
+#pragma once
+
+#include "cpu/simd/lay_out.hpp"
+
+namespace cubemm::cpu {
+namespace {
+
+/// What the Dots share unless they say otherwise.
+struct DotDefaults {
+  static constexpr int kBlockLength = kMxBlock;
+  static constexpr bool kScalesBlocks = false;
+  static constexpr uint32_t kWeightFlip = 0;
+  static constexpr int kDecodingSums = kSumRegisters * 2 / 3;
+  static constexpr int kMostDecodingRows = kSumRegisters > 16 ? 32 : 8;
+};
+
+struct Fp32Dot : DotDefaults {
+  using Sum = F32;
+  template <DType kType>
+  using Decoder = FloatDecoder<kType>;
+  static constexpr int kSteps = kMxBlock;
+  static constexpr int kBlockBytes = kFp32BlockBytes;
+  static constexpr auto kLayOut = lay_out_fp32;
+
+  static constexpr bool takes(DType type) { return is_mx(type) || is_float(type); }
+  template <DType kType>
+  CUBEMM_INLINE static U32 widen(const uint8_t* source) {
+    return as<U32>(widen_floats<kType>(source));
+  }
+  CUBEMM_INLINE static void add(F32& sum, U32 weights, U32 activations) {
+    sum = multiply_add(as<F32>(weights), as<F32>(activations), sum);
+  }
+};
+
+#if defined(CUBEMM_HAS_BF16_DOT)
+struct Bf16Dot : DotDefaults {
+  using Sum = F32;
+  template <DType kType>
+  using Decoder = PairDecoder<kType>;
+  static constexpr int kSteps = kMxBlock / 2;
+  static constexpr int kBlockBytes = kBf16BlockBytes;
+  static constexpr auto kLayOut = lay_out_bf16;
+  // Decoding runs on pipes that the dot leaves idle, and costs less than storing its result.
+  static constexpr int kDecodingSums = kSumRegisters;
+  static constexpr int kMostDecodingRows = INT32_MAX;
+
+  static constexpr bool takes(DType type) { return is_mx(type) || type == DType::kBFloat16; }
+  template <DType>
+  CUBEMM_INLINE static U32 widen(const uint8_t* source) {
+    return load<U32>(source);
+  }
+  CUBEMM_INLINE static void add(F32& sum, U32 weights, U32 activations) {
+    dot_bf16(sum, weights, activations);
+  }
+};
+#endif
+
+/// Dense int8 as pairs of int16, where no instruction sums full bytes without saturating.
+struct Int16Dot : DotDefaults {
+  using Sum = U32;
+  template <DType>
+  using Decoder = Int16Pairs;
+  static constexpr int kSteps = kMxBlock / 2;
+  static constexpr int kBlockBytes = 2 * kMxBlock;
+
+  static constexpr bool takes(DType type) { return type == DType::kInt8; }
+  template <DType>
+  CUBEMM_INLINE static U32 widen(const uint8_t* source) {
+    return as<U32>(widen_signed_bytes(source));
+  }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    sum += as<U32>(add_word_products(as<I16>(weights), as<I16>(activations)));
+    pin(sum);  // reordering these additions would spill the whole tile
+  }
+};
+
+#if defined(CUBEMM_HAS_INT8_SUM)
+/// Dense int8 as quads, where Int8Sum takes full bytes.
+struct QuadDot : DotDefaults {
+  using Sum = U32;
+  template <DType>
+  using Decoder = Decoded;
+  static constexpr int kBlockLength = 2 * kMxBlock;
+  static constexpr int kSteps = kBlockLength / 4;
+  static constexpr int kBlockBytes = kBlockLength;
+  static constexpr uint32_t kWeightFlip = kInt8Flip;
+
+  static constexpr bool takes(DType type) { return type == DType::kInt8; }
+  template <DType>
+  CUBEMM_INLINE static U32 widen(const uint8_t* source) {
+    return load<U32>(source);
+  }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    Int8Sum::add(sum, weights, activations);
+  }
+};
+
+/// Sums each MX block exactly in integers, then scales it into the float32 total.
+struct Int8Dot : DotDefaults {
+  using Sum = U32;
+  template <DType kFormat>
+  using Decoder = Quads<kFormat>;
+  static constexpr int kSteps = kMxBlock / 4;
+  static constexpr int kBlockBytes = sizeof(Int8Block);
+  static constexpr bool kScalesBlocks = true;
+  static constexpr int kDecodingSums = kSumRegisters > 16 ? 12 : 8;
+  static constexpr int kMostDecodingRows = kSumRegisters > 16 ? INT32_MAX : 8;
+  static constexpr auto kLayOut = lay_out_int8<Int8Sum>;
+
+  static constexpr bool takes(DType type) {
+    return is_mx(type) && mx_format(type).is_integral() &&
+           (bit_width(type) == 4 || Int8Sum::kTakesFullBytes);
+  }
+  CUBEMM_INLINE static U32 start(const uint8_t* block) {
+    return splat<U32>(load<uint32_t>(block + offsetof(Int8Block, start)));
+  }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    Int8Sum::add(sum, weights, activations);
+  }
+  /// Adding exponents multiplies the two scales without taking a multiply port.
+  CUBEMM_INLINE static F32 finish(F32 total, U32 sum, U32 weight_scale, const uint8_t* block) {
+    const U32 scale = weight_scale + load<uint32_t>(block + offsetof(Int8Block, scale));
+    return multiply_add(to_float(Int8Sum::finish(sum)), as<F32>(scale), total);
+  }
+};
+#endif
+
+}  // namespace
+}  // namespace cubemm::cpu
