@@ -26,7 +26,8 @@ std::vector<int64_t> import_integers(const char* name, nb::handle object) {
 }
 
 DType result_type(TypeName out_dtype, DType input) {
-  if (!out_dtype) return input == DType::kInt8 ? DType::kInt32 : is_mx(input) ? DType::kFloat32 : input;
+  if (!out_dtype)
+    return input == DType::kInt8 ? DType::kInt32 : is_mx(input) ? DType::kFloat32 : input;
   const DType type = parse_type("out_dtype", *out_dtype);
   if (!is_float(type) && (type != DType::kInt32 || input != DType::kInt8)) {
     fail<TypeError>("out_dtype is ", *out_dtype,
@@ -60,7 +61,8 @@ Epilogue parse_epilogue(nb::handle activation) {
   fail("activation is ", nb::repr(activation).c_str(), "; expected relu, gelu, silu or None");
 }
 
-std::vector<int64_t> import_ends(nb::handle offs, nb::handle sizes, int64_t groups, int64_t extent) {
+std::vector<int64_t> import_ends(nb::handle offs, nb::handle sizes, int64_t groups,
+                                 int64_t extent) {
   if (offs.is_none() == sizes.is_none()) {
     fail(offs.is_none() ? "neither offs nor sizes is" : "both offs and sizes are",
          " given; expected one of them");

@@ -47,7 +47,8 @@ const Torch* torch() {
          {}};
   for (int index = 0; index < kDTypeCount; ++index) {
     const auto type = static_cast<DType>(index);
-    api.empty.at(index) = empty(type <= DType::kE8M0 ? "uint8" : std::string(name_of(type)).c_str());
+    api.empty.at(index) =
+        empty(type <= DType::kE8M0 ? "uint8" : std::string(name_of(type)).c_str());
   }
   return &api;
 }
@@ -205,7 +206,8 @@ Array Array::allocate(Library library, const Dims& shape, DType type) {
 }
 
 void Array::fail_type(const char* expected) const {
-  fail<TypeError>(name_, " is ", nb::str(nb::getattr(object_, "dtype")).c_str(), "; expected ", expected);
+  fail<TypeError>(name_, " is ", nb::str(nb::getattr(object_, "dtype")).c_str(), "; expected ",
+                  expected);
 }
 
 DType Array::float_type() const {

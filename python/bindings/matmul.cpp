@@ -100,9 +100,10 @@ nb::object call_matmul(nb::handle a_object, nb::handle b_object, nb::handle bias
   Stack c(output.array(), has_rows, has_cols);
   std::array<BatchAxis, kMaxRank> axes;
   const std::span<const BatchAxis> outer = fold_batch(a, b, c, axes);
-  without_gil(static_cast<double>(count_of(outer) * c.matrix.groups * c.matrix.rows * c.matrix.cols) *
-                  static_cast<double>(a.matrix.cols + 1),
-              [&] { matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer}); });
+  without_gil(
+      static_cast<double>(count_of(outer) * c.matrix.groups * c.matrix.rows * c.matrix.cols) *
+          static_cast<double>(a.matrix.cols + 1),
+      [&] { matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer}); });
   const bool is_scalar = shape.rank == 0 && out.is_none() && a_array.library() == Library::kNumpy;
   return is_scalar ? nb::object(output.finish()[nb::tuple()]) : output.finish();
 }

@@ -85,10 +85,7 @@ void redo_carefully(const Route& route, const Operand& a, const Operand& weights
                     std::span<const ExponentRange> rows, ExponentRange bound,
                     const Totals& totals) {
   const auto replace = [&](int64_t row, int64_t col, float total) {
-    float* terms = totals.data + row * route.pairing.terms * totals.stride + col;
-    for (int term = 0; term < route.pairing.terms; ++term) {
-      terms[term * totals.stride] = term == 0 ? total : 0;
-    }
+    totals.data[row * totals.stride + col] = total;
   };
   std::vector<int64_t> suspects;
   for (int64_t row = 0; row < a.rows(); ++row) {

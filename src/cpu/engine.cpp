@@ -104,8 +104,7 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
   const bool has_lead = lead_of(tile.b) != 0 || tile.gate.up_offset % kPanelWidth != 0;
   // Strides of a large power of two would put a tile's rows in one cache set.
   state.totals_stride = whole + (has_lead ? kPanelWidth : 0) + (whole > 128 ? kStripWidth : 0);
-  const int64_t spare_rows = state.route.family->is_matrix_unit ? kSpareRows : 0;
-  state.matrix_totals = (tile.m() * state.route.pairing.terms + spare_rows) * state.totals_stride;
+  state.matrix_totals = tile.m() * state.totals_stride;
   state.totals.reserve((matrices_of(tile) * state.matrix_totals + spare) * int64_t{sizeof(float)});
   return {&tile};
 }
@@ -122,11 +121,10 @@ void CpuEngine::multiply_window(const Product& tile, Window window) {
     std::fill_n(state.totals_of(0), matrices * state.matrix_totals, 0.0F);
     return;
   }
-  const WeightWalk walk(state.route, state.order, tile.b, tile.m() * state.route.pairing.terms,
-                        window);
+  const WeightWalk walk(state.route, state.order, tile.b, tile.m(), window);
   // The hardware fetches long rows by itself.
-  const bool fetches_output = window.first + window.length == tile.k() && tile.c.groups == 1 &&
-                              tile.n() <= 2 * kPanelWidth;
+  const bool fetches_output =
+      window.first + window.length == tile.k() && tile.c.groups == 1 && tile.n() <= 2 * kPanelWidth;
   const Lookahead output = fetches_output ? rows_of(tile.c) : Lookahead{};
   for (int64_t index = 0; index < matrices; ++index) {
     const bool is_last = index + 1 == matrices;
@@ -155,7 +153,7 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
     return totals;
   };
 
-  StoreJob job{tile.c, finish_totals(0), route.pairing.terms, nullptr, tile.epilogue, tile.gate};
+  StoreJob job{tile.c, finish_totals(0), 1, nullptr, tile.epilogue, tile.gate};
   if (tile.gate.gating == Gating::kSwiGlu) job.up = finish_totals(1);
   for (int64_t item = 0; item < tile.c.groups; ++item) {
     if (route.has_integer_totals()) job.row_offsets = state.a.row_offsets(item);

@@ -14,8 +14,8 @@ namespace cubemm::cpu {
 // Defined under isa/.
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows;
 extern const Family kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
-    kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8, kVnniInt8, kVbmiInt8, kAvx512Bf16,
-    kAmxBf16;
+    kAvxVnniDenseInt8, kAvxVnniInt8, kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8,
+    kVnniInt8, kVbmiInt8, kAvx512Bf16;
 
 namespace {
 
@@ -24,14 +24,14 @@ constexpr std::array kInstructionSets{
                    &kPortableDenseInt8},
 #if defined(__x86_64__)
     InstructionSet{"avx2", has_avx2, &kAvx2Rows, &kAvx2Fp32, &kAvx2DenseInt8, &kAvx2Int8},
+    InstructionSet{"avx_vnni", has_avx_vnni, &kAvx2Rows, &kAvx2Fp32, &kAvxVnniDenseInt8,
+                   &kAvxVnniInt8},
     InstructionSet{"avx512", has_avx512, &kAvx512Rows, &kAvx512Fp32, &kAvx512DenseInt8,
                    &kAvx512Int8},
     InstructionSet{"avx512_vnni", has_avx512_vnni, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
                    &kVnniInt8},
     InstructionSet{"avx512_bf16", has_avx512_bf16, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
                    &kVbmiInt8, &kAvx512Bf16},
-    InstructionSet{"amx", enable_amx, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8, &kVbmiInt8,
-                   &kAmxBf16},
 #endif
 };
 
@@ -46,8 +46,8 @@ const InstructionSet* best_up_to(std::string_view cap, std::string_view source) 
       names.append(names.empty() ? "" : ", ").append(isa.name);
     fail(source, " is '", cap, "'; expected one of ", names);
   }
-  const auto* best = kInstructionSets.begin();
-  while (best != last && best[1].is_supported()) ++best;
+  const auto* best = last;
+  while (!best->is_supported()) --best;
   if (cap.empty() && best->name == "avx512_bf16" && has_slow_bf16_dot()) --best;
   return best;
 }
@@ -83,8 +83,7 @@ std::string_view current_isa() { return instruction_set().name; }
 std::vector<std::string_view> available_isas() {
   std::vector<std::string_view> names;
   for (const auto& isa : kInstructionSets) {
-    if (!isa.is_supported()) break;
-    names.push_back(isa.name);
+    if (isa.is_supported()) names.push_back(isa.name);
   }
   return names;
 }

@@ -9,7 +9,7 @@ namespace cubemm::cpu {
 
 struct InstructionSet {
   std::string_view name;
-  bool (*is_supported)();  // given that the one before it is
+  bool (*is_supported)();
   const RowKernels* rows;
   const Family* fp32;
   const Family* dense_int8;

@@ -4,9 +4,9 @@
 #include <array>
 #include <optional>
 
+#include "cpu/panel.hpp"
 #include "cubemm/core/epilogue.hpp"
 #include "cubemm/core/view.hpp"
-#include "cpu/panel.hpp"
 
 namespace cubemm::cpu {
 
@@ -58,7 +58,7 @@ struct Totals {
 struct StoreJob {
   View out;
   Totals totals;
-  int terms = 1;
+  int terms = 1;                         // consecutive rows of totals that add up to one output row
   const int32_t* row_offsets = nullptr;  // added to int32 totals; null for float32 ones
   Epilogue epilogue{};
   Gate gate{};
@@ -90,7 +90,6 @@ struct Pairing {
   std::optional<DType> rounding;  // applied to them first
   DType values;                   // what they are after that
   DType weights;
-  int terms;  // rows that each activation row is split into, whose totals add up to its result
 };
 
 /// Activations as a family reads them: rows of blocks.
@@ -136,9 +135,6 @@ struct InnerProductJob {
   Lookahead ahead;
 };
 
-/// Rows past the last that a matrix unit may read from `a` or write to `totals`.
-inline constexpr int kSpareRows = 32;
-
 template <class Function>
 using ByType = std::array<Function*, kDTypeCount>;
 
@@ -149,10 +145,9 @@ struct Family {
   int block_bytes;   // of one row's block of activations
   int row_unit;      // rows of the register tile
   int memory_bound_rows;
-  bool is_matrix_unit;  // so fast that A must stay in L2, and splitting floats into terms pays
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
-  /// Writes one row's chunk, its blocks `stride` apart and its terms next to each other.
+  /// Writes one row's chunk, its blocks `stride` apart.
   ExponentRange (*lay_out)(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                            int64_t stride) = nullptr;
   // These are null where the family cannot be exact.

@@ -33,10 +33,9 @@ void launch(std::span<const Product> groups, std::optional<DType> activations, c
 
 void launch(const Product& batch, std::span<const BatchAxis> outer, const BatchedPlan& plan) {
   const BatchedKernel kernel(batch, outer, plan.tiling);
-  run_kernel(kernel, plan.workers, std::nullopt, plan.order,
-             [&](CpuEngine& engine, TileQueue& queue, int worker) {
-               kernel.run(engine, queue, worker);
-             });
+  run_kernel(
+      kernel, plan.workers, std::nullopt, plan.order,
+      [&](CpuEngine& engine, TileQueue& queue, int worker) { kernel.run(engine, queue, worker); });
 }
 
 }  // namespace cubemm::cpu

@@ -17,7 +17,7 @@ constexpr int64_t kKiB = 1024;
 /// A rough time in cycles, from the multiplications, the weights and the output.
 double cost_of(const Route& route, int64_t rows, int64_t cols, int64_t k) {
   const Family& family = *route.family;
-  const auto passes = static_cast<double>(rows * route.pairing.terms) / family.memory_bound_rows;
+  const auto passes = static_cast<double>(rows) / family.memory_bound_rows;
   const auto columns = static_cast<double>(round_up(cols, kStripWidth));
   return (1 + passes) * columns * static_cast<double>(k + kMxBlock) / 16;
 }
@@ -49,7 +49,8 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
   const int64_t k = round_up(std::max<int64_t>(product.k(), 1), MXFP_DIVISOR_SIZE);
   const int64_t row_bytes = route.row_bytes(k);
   constexpr int64_t kSmall = 24 * kKiB;
-  if (order == SumOrder::kSequential && tiles_wanted == 1 && m * (row_bytes + 4 * n) <= kSmall) return {m, n, k};
+  if (order == SumOrder::kSequential && tiles_wanted == 1 && m * (row_bytes + 4 * n) <= kSmall)
+    return {m, n, k};
 
   const int64_t unit = route.family->row_unit;
   const int64_t cache = std::clamp(l2_bytes, 256 * kKiB, 4096 * kKiB);
@@ -73,13 +74,12 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
   }
 
   // Each band of rows reads the weights again, and each column of tiles the rows, unless all of a
-  // band's K stays converted. Vector kernels read it slowly enough to take it from L3.
+  // band's K stays converted. Kernels read it slowly enough to take it from L3.
   const int64_t kMostRows = KNOB(ROWS, 384);
   const int64_t kAmortisingRows = product.b.packed ? KNOB(AMORT1, 144) : KNOB(AMORT2, 192);
   const int64_t kMostBytes = KNOB(ABYTES, 3072) * kKiB;
   const int64_t cached = cache * 5 / 8 / row_bytes;
-  const int64_t band = std::min(
-      kMostRows, std::max(cached, route.family->is_matrix_unit ? unit : kAmortisingRows));
+  const int64_t band = std::min(kMostRows, std::max(cached, kAmortisingRows));
   TileShape tile{rows_within(band, panels), kPanelWidth, k};
   if (panels == 1) {
     tile.rows = rows_within(KNOB(THINROWS, 96), 1);
@@ -95,9 +95,10 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
   auto width = static_cast<int64_t>(kCyclesPerTile / cost_of(route, tile.rows, kPanelWidth, k) *
                                     kPanelWidth);
   if (lies_across(product.b) && tile.rows <= KNOB(WIDEROWS, 96)) {
-    width = std::max(width, (tile.rows > unit ? KNOB(WIDE2, 1024) : KNOB(WIDE1, 4096)) / product.b.elements.unit_bytes());
+    width = std::max(width, (tile.rows > unit ? KNOB(WIDE2, 1024) : KNOB(WIDE1, 4096)) /
+                                product.b.elements.unit_bytes());
   }
-  tile.cols = cols_within(std::min(width, cache / 4 / (4 * tile.rows * route.pairing.terms)), tile.rows);
+  tile.cols = cols_within(std::min(width, cache / 4 / (4 * tile.rows)), tile.rows);
   return tile;
 }
 
@@ -131,11 +132,12 @@ Plan plan(std::span<const Product> groups, std::optional<DType> activations, con
   chosen.tilings.reserve(groups.size());
   for (const Product& group : groups) {
     const Route route = route_of(group);
-    const auto [rows, weight_rows, window] = shape_tiles(
-        group, route, order, 1 + static_cast<int64_t>(tiles * cost(group) / total), machine.l2_bytes);
+    const auto [rows, weight_rows, window] =
+        shape_tiles(group, route, order, 1 + static_cast<int64_t>(tiles * cost(group) / total),
+                    machine.l2_bytes);
     const int64_t cols = ceil_div(weight_rows, group.gate.rows_per_output());
     chosen.tilings.push_back(
-        {{rows, cols, ceil_div(route.family->memory_bound_rows, route.pairing.terms)},
+        {{rows, cols, route.family->memory_bound_rows},
          {{rows, cols, window}, {window, window, window}, !group.bias.empty()}});
   }
   return chosen;

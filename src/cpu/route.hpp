@@ -12,13 +12,11 @@ struct Route {
   const Family* family;
   Pairing pairing;
 
-  /// Converted bytes of one activation row's block.
-  int64_t block_bytes() const { return int64_t{family->block_bytes} * pairing.terms; }
   /// Block lengths are powers of two.
   int64_t blocks(int64_t k) const {
     return (k + family->block_length - 1) >> __builtin_ctz(family->block_length);
   }
-  int64_t row_bytes(int64_t k) const { return blocks(k) * block_bytes(); }
+  int64_t row_bytes(int64_t k) const { return blocks(k) * family->block_bytes; }
 
   /// Nothing has scales, so nothing needs the careful path.
   bool is_dense() const {

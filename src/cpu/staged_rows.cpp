@@ -8,10 +8,10 @@ namespace cubemm::cpu {
 
 void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Window window) {
   const int64_t items = a.elements.group_stride == 0 ? 1 : a.groups();
-  const int64_t block_bytes = route.block_bytes();
+  const int64_t block_bytes = route.family->block_bytes;
   const int64_t row_bytes = route.row_bytes(window.length);
   const int64_t bytes = a.rows() * row_bytes;
-  uint8_t* memory = memory_.reserve(items * bytes + kSpareRows * block_bytes);
+  uint8_t* memory = memory_.reserve(items * bytes);
   first_ = order == SumOrder::kInLanes ? LaidOut{memory, row_bytes, block_bytes}
                                        : LaidOut{memory, block_bytes, a.rows() * block_bytes};
   item_bytes_ = items == 1 ? 0 : bytes;
@@ -61,7 +61,8 @@ void StagedRows::gather_and_lay_out(const Route& route, const Operand& rows, Win
   const int64_t length = kShortest * ceil_div(kPieceBytes, rows.rows() * unit * kShortest);
   uint8_t* memory = gathered_.reserve(rows.rows() * length * unit);
   for (int64_t k = 0; k < window.length; k += length) {
-    const View piece = view(memory, rows.type(), 1, rows.rows(), std::min(length, window.length - k));
+    const View piece =
+        view(memory, rows.type(), 1, rows.rows(), std::min(length, window.length - k));
     const int64_t run = rows.row_index == nullptr ? rows.rows() : 1;
     for (int64_t row = 0; row < rows.rows(); row += run) {
       route.rows->copy(rows.elements.slice(rows.stored_row(row), window.first + k, run, piece.cols),

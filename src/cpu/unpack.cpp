@@ -30,8 +30,8 @@ void unpack_rows(const RowKernels& kernels, const Operand& packed, int64_t first
         for (int64_t i = 0; type == DType::kInt8 && i < rows; ++i) to[i] ^= kInt8Flip;
       }
       uint8_t* target = elements.at(row, 0) + 4 * first;
-      kernels.copy({reinterpret_cast<const uint8_t*>(gathered), DType::kInt32, 1, rows, count / 4, 0,
-                    4, sizeof gathered[0]},
+      kernels.copy({reinterpret_cast<const uint8_t*>(gathered), DType::kInt32, 1, rows, count / 4,
+                    0, 4, sizeof gathered[0]},
                    {target, DType::kInt32, 1, rows, count / 4, 0, elements.row_stride, 4});
       for (int64_t i = 0; count % 4 != 0 && i < rows; ++i) {
         std::memcpy(target + i * elements.row_stride + count / 4 * 4, &gathered[count / 4][i],
@@ -39,8 +39,9 @@ void unpack_rows(const RowKernels& kernels, const Operand& packed, int64_t first
       }
     }
     if (is_mx(type)) {
-      kernels.copy({panel.scales + col, DType::kE8M0, 1, rows, scales.cols, 0, 1, panel.scale_stride},
-                   scales.slice_rows(row, rows));
+      kernels.copy(
+          {panel.scales + col, DType::kE8M0, 1, rows, scales.cols, 0, 1, panel.scale_stride},
+          scales.slice_rows(row, rows));
     }
   }
 }

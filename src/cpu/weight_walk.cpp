@@ -31,18 +31,19 @@ WeightWalk::WeightWalk(const Route& route, SumOrder order, const Operand& weight
                            ? 16 * kMxBlock
                            : std::max<int64_t>(route.family->block_length, k_in(4 * kKiB));
   const bool is_reused = rows > route.family->row_unit;
-  // A matrix unit takes long to start, so it gets long runs.
-  const int64_t run_bytes = route.family->is_matrix_unit ? 512 * kKiB
-                            : weights.packed             ? (is_reused ? KNOB(PRUN2, 100) : KNOB(PRUN1, 100)) * kKiB
-                            : is_reused                  ? KNOB(RUN2, 64) * kKiB
-                                                         : KNOB(RUN1, 16) * kKiB;
+  const int64_t run_bytes = weights.packed
+                                ? (is_reused ? KNOB(PRUN2, 100) : KNOB(PRUN1, 100)) * kKiB
+                            : is_reused ? KNOB(RUN2, 64) * kKiB
+                                        : KNOB(RUN1, 16) * kKiB;
   depth_ = run_ = even_share(window.length, k_in(run_bytes), unit);
   if (order == SumOrder::kInLanes) {
     depth_ = window.length;
-    columns_ = std::clamp<int64_t>(KNOB(LANES, 32) * kKiB / storage_bytes(weights.type(), depth_) & -4, 4, 1024);
+    columns_ = std::clamp<int64_t>(
+        KNOB(LANES, 32) * kKiB / storage_bytes(weights.type(), depth_) & -4, 4, 1024);
   } else if (lies_across(weights)) {
     columns_ = round_up(weights.rows(), kPanelWidth);
-    const int64_t most = k_in((is_reused ? KNOB(ACROSS2, 256) : KNOB(ACROSS1, 128)) * kKiB) * kPanelWidth / columns_;
+    const int64_t most =
+        k_in((is_reused ? KNOB(ACROSS2, 256) : KNOB(ACROSS1, 128)) * kKiB) * kPanelWidth / columns_;
     if (most < run_) {
       depth_ = run_ = even_share(window.length, most,
                                  is_mx(weights.type()) ? unit : route.family->block_length);
@@ -58,11 +59,14 @@ Lookahead WeightWalk::stretch_at(const Operand& weights, int64_t col, int64_t k)
   const int64_t depth = std::min(depth_, weights.k() - k);
   if (depth <= 0) return {};
   if (!weights.packed) {
-    return memory_of(weights.elements.slice(col, k, std::min(columns_, weights.rows() - col), depth));
+    return memory_of(
+        weights.elements.slice(col, k, std::min(columns_, weights.rows() - col), depth));
   }
   const PackedPanel panel(weights, col);
   const auto offset_of = [&](int64_t at) {
-    return at == 0 ? 0 : std::min(panel.layout.codes + block_count(at) * panel.layout.block_stride, panel.layout.bytes);
+    return at == 0 ? 0
+                   : std::min(panel.layout.codes + block_count(at) * panel.layout.block_stride,
+                              panel.layout.bytes);
   };
   return {panel.memory + offset_of(k), offset_of(k + depth) - offset_of(k)};
 }
@@ -74,7 +78,8 @@ ExponentRange WeightWalk::multiply(const Job& job, Buffer& scratch) const {
   ExponentRange range;
   for (int64_t col = 0; col < columns; col += columns_) {
     for (int64_t k = window_.first; k < end_k; k += depth_) {
-      Stretch stretch{col, std::min(columns_, columns - col), k, std::min(k + depth_, end_k), {}, {}};
+      Stretch stretch{col, std::min(columns_, columns - col), k, std::min(k + depth_, end_k), {},
+                      {}};
       if (stretch.end_k < end_k) {
         stretch.ahead = stretch_at(weights, col, stretch.end_k);
       } else if (col + columns_ < columns) {
@@ -99,8 +104,16 @@ ExponentRange WeightWalk::multiply(const Job& job, Buffer& scratch) const {
 MultiplyJob WeightWalk::job_for(const Job& job, int64_t col, int64_t columns, Window run) const {
   LaidOut a = job.a;
   a.data += route_.blocks(run.first - window_.first) * a.block_stride;
-  return {a, {}, rows_, run.length, static_cast<int>(columns), job.totals + col, job.totals_stride,
-          run.first > 0, {}, {}};
+  return {a,
+          {},
+          rows_,
+          run.length,
+          static_cast<int>(columns),
+          job.totals + col,
+          job.totals_stride,
+          run.first > 0,
+          {},
+          {}};
 }
 
 ExponentRange WeightWalk::multiply_packed(const Job& job, const Stretch& stretch) const {
@@ -116,7 +129,8 @@ ExponentRange WeightWalk::multiply_packed(const Job& job, const Stretch& stretch
   run.output = stretch.output;
   ExponentRange range;
   if (is_mx(type)) {
-    std::memcpy(&range, job.weights.elements.data + panel.matrix.ranges + panel.index * sizeof range,
+    std::memcpy(&range,
+                job.weights.elements.data + panel.matrix.ranges + panel.index * sizeof range,
                 sizeof range);
   }
   route_.family->multiply[static_cast<size_t>(type)](run);
@@ -128,8 +142,9 @@ ExponentRange WeightWalk::multiply_unpacked(const Job& job, const Stretch& stret
   const Operand& weights = job.weights;
   const DType type = weights.type();
   // float32 that lies across is a panel already. Far-apart rows would evict each other, though.
-  const bool may_stay = type == DType::kFloat32 && lies_across(weights) &&
-                        (rows_ <= KNOB(STAYROWS, 6) || std::abs(weights.elements.col_stride) <= KNOB(STAY, 512));
+  const bool may_stay =
+      type == DType::kFloat32 && lies_across(weights) &&
+      (rows_ <= KNOB(STAYROWS, 6) || std::abs(weights.elements.col_stride) <= KNOB(STAY, 512));
   const double whole = static_cast<double>(stretch.columns * (stretch.end_k - stretch.first_k));
   const double packing_share = 4.0 / static_cast<double>(4 + std::max<int64_t>(rows_, 4));
   int64_t done = 0;
@@ -152,7 +167,8 @@ ExponentRange WeightWalk::multiply_unpacked(const Job& job, const Stretch& stret
         const ConstView scales =
             is_mx(type) ? weights.scales.slice(col, k / kMxBlock, columns, block_count(length))
                         : ConstView{};
-        range.include(route_.rows->pack({elements, scales, panel, stretch.ahead.part(first, split)}));
+        range.include(
+            route_.rows->pack({elements, scales, panel, stretch.ahead.part(first, split)}));
         run.b = layout.at(panel, type, 0);
       }
       run.ahead = stretch.ahead.part(split, last);

@@ -27,7 +27,7 @@ inline bool lies_across(const Operand& weights) {
 /// during the one before. An unpacked stretch is packed one cache-sized run at a time.
 class WeightWalk {
  public:
-  /// For `rows` of activations, counting each term, and weights laid out like `weights`.
+  /// For `rows` of activations and weights laid out like `weights`.
   WeightWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows,
              Window window);
 

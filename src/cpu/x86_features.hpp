@@ -1,10 +1,8 @@
-// What each instruction set needs beyond the one before it. cmake/isa.cmake has the matching flags.
+// What each instruction set needs. cmake/isa.cmake has the matching flags.
 #pragma once
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
 namespace cubemm::cpu {
@@ -17,26 +15,22 @@ inline bool has_avx2() {
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (ecx & bit_F16C) != 0;
 }
 
+inline bool has_avx_vnni() {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx);
+  return has_avx2() && (eax & bit_AVXVNNI) != 0;
+}
+
 inline bool has_avx512() {
-  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
-inline bool has_avx512_vnni() { return __builtin_cpu_supports("avx512vnni"); }
+inline bool has_avx512_vnni() { return has_avx512() && __builtin_cpu_supports("avx512vnni"); }
 
 inline bool has_avx512_bf16() {
-  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vbmi");
-}
-
-/// Linux lets a process use the tile registers only once it has asked.
-inline bool enable_amx() {
-  constexpr unsigned kBf16AndTileBits = 1U << 22 | 1U << 24;
-  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
-  constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx);
-  return (edx & kBf16AndTileBits) == kBf16AndTileBits &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return has_avx512_vnni() && __builtin_cpu_supports("avx512bf16") &&
+         __builtin_cpu_supports("avx512vbmi");
 }
 
 /// On Intel cores vdpbf16ps multiplies at half the rate of fp32 instructions.

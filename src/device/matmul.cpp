@@ -13,7 +13,8 @@ namespace {
 /// `matrix` as `groups` of [rows, K].
 ConstView checked_operand(const char* name, ConstView matrix, int64_t groups) {
   if (is_mx(matrix.type)) {
-    fail<TypeError>(name, " is ", name_of(matrix.type), "; expected a dense type, or a call to linear");
+    fail<TypeError>(name, " is ", name_of(matrix.type),
+                    "; expected a dense type, or a call to linear");
   }
   check_operand(name, matrix);
   if (matrix.groups == 1) {
@@ -27,9 +28,11 @@ ConstView checked_operand(const char* name, ConstView matrix, int64_t groups) {
 
 Product checked_batch(const ConstView& a, const ConstView& b, const View& c,
                       const MatmulOptions& options) {
-  const Product batch{checked_operand("a", a, c.groups), checked_operand("b", b.transposed(), c.groups),
+  const Product batch{checked_operand("a", a, c.groups),
+                      checked_operand("b", b.transposed(), c.groups),
                       options.bias.value_or(ConstView{}), c, options.epilogue};
-  if (b.rows != a.cols) fail("b has ", b.rows, " rows; expected K = ", a.cols, ", the columns of a");
+  if (b.rows != a.cols)
+    fail("b has ", b.rows, " rows; expected K = ", a.cols, ", the columns of a");
   check_output("c", c, c.groups, a.rows, b.cols, options.outer);
   if (options.bias) check_shape("bias", *options.bias, 1, 1, b.cols);
   check_types({"a", "b", "c"}, batch, {});

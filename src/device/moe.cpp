@@ -24,7 +24,8 @@ constexpr float kGptOssLimit = 7;
 
 void check_experts(const char* name, const ExpertWeights& weights, int64_t experts, int64_t n,
                    int64_t k) {
-  if (weights.size() != experts) fail(name, " has ", weights.size(), " experts; expected ", experts);
+  if (weights.size() != experts)
+    fail(name, " has ", weights.size(), " experts; expected ", experts);
   for (const Operand& part : weights.parts()) {
     check_operand(name, part);
     check_shape(name, part.elements, weights.parts().size() == 1 ? experts : 1, n, k);
@@ -32,7 +33,8 @@ void check_experts(const char* name, const ExpertWeights& weights, int64_t exper
   }
 }
 
-void check_bias(const char* name, const std::optional<ConstView>& bias, int64_t experts, int64_t n) {
+void check_bias(const char* name, const std::optional<ConstView>& bias, int64_t experts,
+                int64_t n) {
   if (!bias) return;
   check_float(name, *bias);
   check_shape(name, *bias, 1, experts, n);
@@ -91,8 +93,8 @@ class MoE::Chunk {
     const int64_t intermediate = layer_.down_.parts().front().k();
     const int64_t inner_bytes = padded_bytes(inner_type, intermediate);
     const int64_t hidden_bytes = padded_bytes(DType::kFloat32, x_.k());
-    const int64_t places = std::min<int64_t>(routing_.starts.back(),
-                                             1 + kPassBytes / (inner_bytes + hidden_bytes));
+    const int64_t places =
+        std::min<int64_t>(routing_.starts.back(), 1 + kPassBytes / (inner_bytes + hidden_bytes));
     uint8_t* memory = memory_.reserve(places * inner_bytes + (places + x_.rows()) * hidden_bytes);
     inner_ = padded_rows(memory, inner_type, places, intermediate);
     outputs_ = padded_rows(memory + places * inner_bytes, DType::kFloat32, places, x_.k());
@@ -115,7 +117,10 @@ class MoE::Chunk {
       const View inner = inner_.slice_rows(place - first, rows);
       gate_up.push_back({x_.gather(std::span(routing_.tokens).subspan(place, rows)),
                          layer_.gate_up_[expert].slice_rows(0, gate_rows),
-                         bias(options.gate_up_bias, gate_rows), inner, {}, layer_.gate_});
+                         bias(options.gate_up_bias, gate_rows),
+                         inner,
+                         {},
+                         layer_.gate_});
       down.push_back({inner, layer_.down_[expert], bias(options.down_bias, x_.k()),
                       outputs_.slice_rows(place - first, rows)});
     }
@@ -200,7 +205,8 @@ void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
   if ((is_read(x) && x.elements != ConstView(out)) || is_read(expert_weights) ||
       is_read(options_.gate_up_bias.value_or(ConstView{})) ||
       is_read(options_.down_bias.value_or(ConstView{})) ||
-      std::ranges::any_of(gate_up_.parts(), is_read) || std::ranges::any_of(down_.parts(), is_read)) {
+      std::ranges::any_of(gate_up_.parts(), is_read) ||
+      std::ranges::any_of(down_.parts(), is_read)) {
     fail("out overlaps an input; expected memory of its own, or exactly that of x");
   }
   if (out.empty()) return;

@@ -32,7 +32,7 @@ bool any_part(const Operand& input, const Hits& hits) {
 }  // namespace
 
 Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer,
-                 int64_t BatchAxis::*stride) {
+                 int64_t BatchAxis::* stride) {
   if (view.empty()) return {};
   const auto first = reinterpret_cast<uintptr_t>(view.data);
   Extent extent{first, first + view.unit_bytes()};

@@ -82,11 +82,11 @@ void dequantize(const Operand& x, const View& out) {
   check_apart("out", out, x.scales);
 
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_each_chunk(kernels, x,
-                 [&](int64_t group, int64_t row, int64_t first, int64_t count, RowChunk& chunk) {
-                   kernels.apply_scales(chunk);
-                   cpu::write_totals(kernels, {out.group(group).slice(row, first, 1, count), {chunk.values}});
-                 });
+  for_each_chunk(
+      kernels, x, [&](int64_t group, int64_t row, int64_t first, int64_t count, RowChunk& chunk) {
+        kernels.apply_scales(chunk);
+        cpu::write_totals(kernels, {out.group(group).slice(row, first, 1, count), {chunk.values}});
+      });
 }
 
 }  // namespace cubemm

@@ -8,7 +8,8 @@
 
 namespace cubemm {
 
-/// Slots sorted by expert. Slot s is choice s % k of token s / k, and each has a place in that order.
+/// Slots sorted by expert. Slot s is choice s % k of token s / k, and each has a place in that
+/// order.
 struct Routing {
   static constexpr int32_t kSkipped = INT32_MAX;
 

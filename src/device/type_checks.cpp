@@ -77,9 +77,9 @@ void check_fits_int32(const Product& product, std::span<const BatchAxis> outer) 
     for_each_matrix(product.c, outer,
                     [&](const View& matrix) { old = std::max(old, largest_magnitude(matrix)); });
   }
-  const double reach =
-      std::abs(double{product.epilogue.alpha}) * static_cast<double>(product.k() * kLargestProduct) +
-      largest_magnitude(product.bias) + std::abs(product.epilogue.beta) * old;
+  const double reach = std::abs(double{product.epilogue.alpha}) *
+                           static_cast<double>(product.k() * kLargestProduct) +
+                       largest_magnitude(product.bias) + std::abs(product.epilogue.beta) * old;
   if (reach > INT32_MAX) {
     fail("with K = ", product.k(), " and this bias, alpha and beta the result can reach ", reach,
          " and overflow int32; expected less, or a float output");

@@ -20,7 +20,8 @@ struct MatmulOptions {
 
 /// c [G, M, N] = epilogue(a [G, M, K] * b [G, K, N] + bias). An operand with one group is
 /// broadcast. `transposed()` gives the transposes.
-void matmul(const ConstView& a, const ConstView& b, const View& c, const MatmulOptions& options = {});
+void matmul(const ConstView& a, const ConstView& b, const View& c,
+            const MatmulOptions& options = {});
 
 /// Splits K: group g of c [G, M, N] is the product of a [M, K] and b [K, N] over ends[g - 1] to
 /// ends[g]. This is the weight gradient of `grouped_linear`.

@@ -5,8 +5,8 @@
 
 namespace cubemm {
 
-/// A copy of dense or MX weights in the order that the kernels read them. The layout is the same on every
-/// instruction set, and is not a file format.
+/// A copy of dense or MX weights in the order that the kernels read them. The layout is the same on
+/// every instruction set, and is not a file format.
 class PackedWeights {
  public:
   explicit PackedWeights(const Operand& weights);

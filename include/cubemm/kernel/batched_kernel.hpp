@@ -53,8 +53,9 @@ class BatchedKernel {
       part.b.elements.data += steps * axis.b_stride;
       part.c.data += steps * axis.c_stride;
     };
-    advance({count, part.a.elements.group_stride, part.b.elements.group_stride, part.c.group_stride},
-            first);
+    advance(
+        {count, part.a.elements.group_stride, part.b.elements.group_stride, part.c.group_stride},
+        first);
     int64_t index = tile.batch / stacks_;
     for (const BatchAxis& axis : outer_) {
       advance(axis, index % axis.count);

@@ -22,7 +22,17 @@ def collect(results: Iterable[T], total: int | None = None) -> list[T]:
     """Shows progress between results only: a refresh thread would disturb the timings."""
     console = Console(stderr=True)
     hidden = not console.is_terminal
-    return list(track(results, "Timing", total, auto_refresh=False, console=console, transient=True, disable=hidden))
+    return list(
+        track(
+            results,
+            "Timing",
+            total,
+            auto_refresh=False,
+            console=console,
+            transient=True,
+            disable=hidden,
+        )
+    )
 
 
 def print_json(**sections: Any) -> None:

@@ -32,7 +32,8 @@ CUBEMM_INLINE bool transpose_matrix(const ConstView& from, const View& to) {
                              to.data + row * to.row_stride + col * kUnit, to.row_stride);
   };
   // Runs along the side whose lines are further apart, so that each of its pages is visited once.
-  const bool by_columns = max(from.col_stride, -from.col_stride) > max(to.row_stride, -to.row_stride);
+  const bool by_columns =
+      max(from.col_stride, -from.col_stride) > max(to.row_stride, -to.row_stride);
   for (int64_t outer = 0; outer < (by_columns ? to.cols : to.rows); outer += kSide) {
     for (int64_t inner = 0; inner < (by_columns ? to.rows : to.cols); inner += kSide) {
       square(by_columns ? inner : outer, by_columns ? outer : inner);

@@ -14,7 +14,7 @@ namespace {
 /// The bytes of kType that widen into one vector.
 template <class Dot, DType kType>
 inline constexpr int64_t kSourceBytes =
-    storage_bytes(kType, kLanes * Dot::kBlockLength / Dot::kSteps);
+    storage_bytes(kType, kLanes* Dot::kBlockLength / Dot::kSteps);
 
 template <class Dot, DType kType>
 CUBEMM_INLINE U32 widen_first(const uint8_t* source, int64_t bytes) {
@@ -42,7 +42,8 @@ void copy_in(const CopyInJob& job) {
     int64_t left = bytes;
     for (; left >= kVectors * kStep; left -= kVectors * kStep, block += to.block_stride) {
       CUBEMM_UNROLL
-      for (int v = 0; v < kVectors; ++v, source += kStep) write(v, Dot::template widen<kType>(source));
+      for (int v = 0; v < kVectors; ++v, source += kStep)
+        write(v, Dot::template widen<kType>(source));
     }
     for (int v = 0; left > 0; ++v, left -= kStep, source += kStep) {
       write(v, widen_first<Dot, kType>(source, min(left, kStep)));

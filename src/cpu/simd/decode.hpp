@@ -67,12 +67,7 @@ struct Fp4Pairs {
 /// Each word's low or high byte, sign-extended and shifted left, over bits that may be anything.
 template <int kByte, int kShift>
 CUBEMM_INLINE U16 signed_byte(U16 words) {
-#if defined(__AMX_TILE__)
-  // One multiplication, where the tiles leave that port idle.
-  return add_byte_products(splat<U16>(uint16_t{1 << (kShift + 8 * kByte)}), words);
-#else
   return as<U16>(as<I16>(kByte == 0 ? words << 8 : words) >> (8 - kShift));
-#endif
 }
 
 /// FP8 to scaled bf16 pairs. Normal numbers only need their fields moved.

@@ -29,8 +29,8 @@ template <class Dot>
 constexpr Family vector_family(const char* name) {
   // Faster instructions need more rows to keep up with the weights, and slower decoding fewer.
   constexpr int kMemoryBoundRows = 2 * Dot::kBlockLength / Dot::kSteps;
-  Family family{name,  Dot::kBlockLength, Dot::kBlockBytes, kSumRegisters / 2, kMemoryBoundRows,
-                false, spin<Dot>};
+  Family family{name,     Dot::kBlockLength, Dot::kBlockBytes, kSumRegisters / 2, kMemoryBoundRows,
+                spin<Dot>};
   if constexpr (requires { Dot::kLayOut; }) family.lay_out = Dot::kLayOut;
   for_each_index<kDTypeCount>([&]<int kIndex>() {
     constexpr DType kType{kIndex};

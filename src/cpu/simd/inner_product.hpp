@@ -45,10 +45,14 @@ template <class Dot, DType kType, int kRows>
     add([&](const uint8_t* column) { return Dot::template widen<kType>(column + byte); });
   }
   if (byte < bytes) {
-    add([&](const uint8_t* column) { return widen_first<Dot, kType>(column + byte, bytes - byte); });
+    add([&](const uint8_t* column) {
+      return widen_first<Dot, kType>(column + byte, bytes - byte);
+    });
   }
 
-  const auto fold = [](Sum x, Sum y) { return shuffle<Zip<kLanes, 0>>(x, y) + shuffle<Zip<kLanes, 1>>(x, y); };
+  const auto fold = [](Sum x, Sum y) {
+    return shuffle<Zip<kLanes, 0>>(x, y) + shuffle<Zip<kLanes, 1>>(x, y);
+  };
   CUBEMM_UNROLL
   for (int row = 0; row < kRows; ++row) {
     const auto& [first, second, third, fourth] = sums[row];
@@ -64,7 +68,8 @@ template <class Dot, DType kType, int kRows>
 template <class Dot, DType kType>
 void inner_products(const InnerProductJob& job) {
   const int64_t tiles = ceil_div(job.b.rows, kInnerColumns) * ceil_div(job.rows, kInnerRows);
-  Prefetcher ahead(job.ahead, tiles * (storage_bytes(kType, job.b.cols) / kSourceBytes<Dot, kType>));
+  Prefetcher ahead(job.ahead,
+                   tiles * (storage_bytes(kType, job.b.cols) / kSourceBytes<Dot, kType>));
   for (int64_t col = 0; col < job.b.rows; col += kInnerColumns) {
     for (int64_t row = 0; row < job.rows; row += kInnerRows) {
       for_each_index<kInnerRows>([&]<int kIndex>() {

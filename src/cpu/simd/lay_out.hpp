@@ -98,22 +98,13 @@ struct HighWords {
   static constexpr int from(int lane) { return 2 * lane + 1; }
 };
 
-/// Each term takes the next eight bits of the significand, so the terms add up to the value.
 inline ExponentRange lay_out_bf16(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                                   int64_t stride) {
-  const int terms = pairing.terms;
   return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
     CUBEMM_UNROLL
     for (int i = 0; i < kBlockVectors; i += 2) {
-      F32 first = values[i] * scale;
-      F32 second = values[i + 1] * scale;
-      for (int term = 0;; ++term) {
-        store(a + block * stride + term * kBf16BlockBytes + i / 2 * kVectorBytes,
-              shuffle<HighWords>(as<U16>(first), as<U16>(second)));
-        if (term + 1 == terms) break;
-        first -= as<F32>(as<U32>(first) & 0xffff0000);
-        second -= as<F32>(as<U32>(second) & 0xffff0000);
-      }
+      store(a + block * stride + i / 2 * kVectorBytes,
+            shuffle<HighWords>(as<U16>(values[i] * scale), as<U16>(values[i + 1] * scale)));
     }
   });
 }

@@ -21,8 +21,8 @@ class Tiles {
   /// Calls the tiles for `job`, whose weights are `words` deep.
   CUBEMM_INLINE static void multiply(const MultiplyJob& job, int64_t words, Prefetcher& ahead) {
     const RowSplit split(job.rows);
-    TilePass pass{nullptr, job.a.block_stride, job.b, words, nullptr, job.totals_stride,
-                  job.accumulate};
+    TilePass pass{nullptr, job.a.block_stride, job.b,         words,
+                  nullptr, job.totals_stride,  job.accumulate};
     for (int64_t tile = 0, row = 0; tile < split.tiles; row += split.height(tile++)) {
       const Shapes& shapes = kShapes[split.height(tile) - 1];
       fetch_rows(job.output, row, split.height(tile));
@@ -84,8 +84,10 @@ class Tiles {
   /// MX weights are rarely narrow, so only their widest tile is worth its code.
   template <int kRows, int kStrips>
   static constexpr Shape shape() {
-    constexpr int kColumns = Decoder::kHasScales && !kIsDecoded ? kPanelWidth : kStrips * kStripWidth;
-    constexpr int kVectors = std::bit_floor<unsigned>(min(min(kSums / kRows, 8), kColumns / kLanes));
+    constexpr int kColumns =
+        Decoder::kHasScales && !kIsDecoded ? kPanelWidth : kStrips * kStripWidth;
+    constexpr int kVectors =
+        std::bit_floor<unsigned>(min(min(kSums / kRows, 8), kColumns / kLanes));
     return {RegisterTile<Dot, Decoder, kRows, kVectors>::multiply, kVectors * kLanes};
   }
 
@@ -109,7 +111,8 @@ void decode_run(Panel from, int64_t words, U32* to) {
   constexpr int kVectors = kDecodedColumns / kLanes;
   const auto decode_block = [&]<class Chosen>(int v) __attribute__((always_inline)) {
     U32 scale{};
-    if constexpr (Chosen::kHasScales) scale = Chosen::prepare(widen_bytes(from.scales + v * kLanes));
+    if constexpr (Chosen::kHasScales)
+      scale = Chosen::prepare(widen_bytes(from.scales + v * kLanes));
     const int64_t count = Chosen::kHasScales ? kWords : min<int64_t>(kWords, words);
     for (int64_t i = 0; i < count; ++i) {
       const U32 word = load<U32>(from.codes + i * from.word_stride + v * kVectorBytes);

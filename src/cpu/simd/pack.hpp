@@ -95,8 +95,8 @@ void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kB
   const ConstView rows = shared_rows;
   const int64_t columns = to.word_stride / 4;
   Prefetcher prefetcher(ahead, to.count);
-  const auto pack_words = [&](int64_t first, int64_t last, auto is_whole)
-                              __attribute__((always_inline)) {
+  const auto pack_words = [&](int64_t first, int64_t last,
+                              auto is_whole) __attribute__((always_inline)) {
     for (int64_t word = first; word < last; ++word) {
       prefetcher.step();
       const uint8_t* from = rows.data + word * kDepth * rows.col_stride;
@@ -174,7 +174,8 @@ ExponentRange pack_mx(const PackJob& job) {
   for (int64_t block = 0; padding != 0 && block < blocks; ++block) {
     std::memset(scales + block * layout.block_stride + elements.rows, kScaleBias, padding);
   }
-  copy_matrix(job.scales, {scales, DType::kE8M0, 1, elements.rows, blocks, 0, 1, layout.block_stride});
+  copy_matrix(job.scales,
+              {scales, DType::kE8M0, 1, elements.rows, blocks, 0, 1, layout.block_stride});
   return PanelSurvey<kFormat>(job.panel, layout, blocks).run();
 }
 
@@ -184,11 +185,11 @@ inline ExponentRange pack_panel(const PackJob& job) {
   if (is_mx(rows.type)) {
     with_format(rows.type, [&]<DType kFormat>() { range = pack_mx<kFormat>(job); });
   } else {
-    pack_codes<0>(rows,
-                  {job.panel, 4 * round_up(rows.rows, kStripWidth),
-                   PanelLayout::word_count(rows.type, rows.cols),
-                   rows.type == DType::kInt8 ? kInt8Flip : 0},
-                  job.ahead);
+    pack_codes<0>(
+        rows,
+        {job.panel, 4 * round_up(rows.rows, kStripWidth),
+         PanelLayout::word_count(rows.type, rows.cols), rows.type == DType::kInt8 ? kInt8Flip : 0},
+        job.ahead);
   }
   return range;
 }

@@ -1,18 +1,12 @@
 #pragma once
 
-#include "cpu/simd/vector.hpp"
 #include "cpu/panel.hpp"
+#include "cpu/simd/vector.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-#if defined(__AMX_TILE__)
-inline constexpr int kFetchLocality = 2;  // the tiles need all of L1
-#else
-inline constexpr int kFetchLocality = 3;
-#endif
-
-CUBEMM_INLINE void fetch(const uint8_t* line) { __builtin_prefetch(line, 0, kFetchLocality); }
+CUBEMM_INLINE void fetch(const uint8_t* line) { __builtin_prefetch(line); }
 
 /// Spreads a Lookahead evenly over a kernel's steps, so that memory is busy throughout. Every step
 /// issues as many fetches as the last, which keeps the branches predictable.

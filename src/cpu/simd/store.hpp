@@ -50,8 +50,8 @@ CUBEMM_INLINE U32 integers_at(const StoreJob& job, int64_t row, int64_t col) {
 template <DType kType>
 void store_gated(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
-  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*, int64_t)
-                                 __attribute__((always_inline)) {
+  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*,
+                                 int64_t) __attribute__((always_inline)) {
     if (job.gate.gating == Gating::kSwiGlu) {
       return apply_gate(job.gate, biased_at(job.totals, job.terms, row, col),
                         biased_at(job.up, job.terms, row, col));
@@ -66,11 +66,11 @@ void store_gated(const StoreJob& shared_job) {
 template <DType kType>
 void store_any(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
-  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes)
-                                 __attribute__((always_inline)) {
+  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t* old,
+                                 int64_t bytes) __attribute__((always_inline)) {
     const bool is_integer = job.row_offsets != nullptr;
     F32 x = job.epilogue.alpha * (is_integer ? to_float(as<I32>(integers_at(job, row, col)))
-                                : sum_at(job.totals, job.terms, row, col));
+                                             : sum_at(job.totals, job.terms, row, col));
     if (job.totals.bias != nullptr) {
       const F32 bias = load<F32>(job.totals.bias + col);
       x += is_integer ? to_float(as<I32>(bias)) : bias;

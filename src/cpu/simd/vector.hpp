@@ -167,7 +167,8 @@ CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
     for (int i = 0; i < kLength / 2; ++i) {
       const int first = i / kPiece * 2 * kPiece + i % kPiece;
       next[i] = shuffle<EveryOtherPiece<Vector, 0>>(rows[first], rows[first + kPiece]);
-      next[i + kLength / 2] = shuffle<EveryOtherPiece<Vector, 1>>(rows[first], rows[first + kPiece]);
+      next[i + kLength / 2] =
+          shuffle<EveryOtherPiece<Vector, 1>>(rows[first], rows[first + kPiece]);
     }
     advance();
   }

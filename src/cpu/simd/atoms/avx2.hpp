@@ -74,7 +74,14 @@ CUBEMM_INLINE U16 look_up_words(U16 indexes) {
 
 CUBEMM_INLINE bool any_zero_byte(U8 x) { return _mm256_movemask_epi8(raw(x == 0)) != 0; }
 
+#if defined(__AVXVNNI__)
+#define CUBEMM_HAS_INT8_DOT
+CUBEMM_INLINE void dot_int8(U32& sum, U32 weights, U32 activations) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(weights), "x"(activations));
+}
+#endif
+
 }  // namespace
 }  // namespace cubemm::cpu
 
-#include "cpu/simd/atoms/word_sum.hpp"
+#include "cpu/simd/atoms/x86_int8_sum.hpp"

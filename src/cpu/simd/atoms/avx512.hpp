@@ -78,15 +78,7 @@ CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
 
 template <int kShift, const Table<uint16_t>& kTable>
 CUBEMM_INLINE U16 look_up_words(U16 indexes) {
-  __m512i shifted = raw(indexes >> kShift);
-#if defined(__AMX_TILE__)
-  // On Intel cores a plain shift queues for the same port as the permute and the scaling.
-  if constexpr (kShift != 0) {
-    constexpr int64_t kBitOffsets = 0x0030'0020'0010'0000 + 0x0001'0001'0001'0001 * kShift;
-    shifted = _mm512_multishift_epi64_epi8(_mm512_set1_epi64(kBitOffsets), raw(indexes));
-  }
-#endif
-  return as<U16>(_mm512_permutexvar_epi16(shifted, load<__m512i>(kTable.entries)));
+  return as<U16>(_mm512_permutexvar_epi16(raw(indexes >> kShift), load<__m512i>(kTable.entries)));
 }
 
 CUBEMM_INLINE bool any_zero_byte(U8 x) { return _mm512_testn_epi8_mask(raw(x), raw(x)) != 0; }
@@ -101,20 +93,13 @@ CUBEMM_INLINE void dot_bf16(F32& sum, U32 weights, U32 activations) {
 #endif
 
 #if defined(__AVX512VNNI__)
-struct Int8Sum {
-  static constexpr bool kTakesFullBytes = true;
-
-  CUBEMM_INLINE static uint32_t start(int32_t first, int32_t second) { return first + second; }
-  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
-  }
-  CUBEMM_INLINE static I32 finish(U32 sum) { return as<I32>(sum); }
-};
+#define CUBEMM_HAS_INT8_DOT
+CUBEMM_INLINE void dot_int8(U32& sum, U32 weights, U32 activations) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
+}
 #endif
 
 }  // namespace
 }  // namespace cubemm::cpu
 
-#if !defined(__AVX512VNNI__)
-#include "cpu/simd/atoms/word_sum.hpp"
-#endif
+#include "cpu/simd/atoms/x86_int8_sum.hpp"
