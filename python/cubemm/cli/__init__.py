@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -9,6 +10,11 @@ from collections.abc import Sequence
 import cubemm
 from cubemm.cli import commands
 from cubemm.cli.options import positive
+from cubemm.cli.output import printable
+
+_EXTRAS = dict.fromkeys(("torch", "transformers", "safetensors", "huggingface_hub"), "torch") | {
+    "gguf": "gguf"
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,8 +32,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         cubemm.set_num_threads(options.threads)
         options.run(options)
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (ValueError, MemoryError, OSError) as error:
-        print(f"cubemm: {error}", file=sys.stderr)
+        print(f"cubemm: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except ModuleNotFoundError as error:
+        if error.name not in _EXTRAS:
+            raise
+        extra = f"cubemm[{_EXTRAS[error.name]}]"
+        print(f"cubemm: this needs {error.name}; pip install '{extra}'", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

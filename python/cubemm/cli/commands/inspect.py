@@ -1,0 +1,81 @@
+"""List a checkpoint's tensors with their formats, shapes, sizes and scale ranges."""
+
+import argparse
+import json
+import math
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+from rich.filesize import decimal
+
+from cubemm._arrays import Array
+from cubemm.checkpoint import Checkpoint, Entry
+from cubemm.cli import report
+from cubemm.cli.output import printable, shape_text
+
+_SCALE_BIAS = 127
+_NAN_SCALE = 255
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", help="a safetensors or GGUF file, a folder, or a Hub name")
+    parser.add_argument("--match", default="*", metavar="GLOB", help="only tensors named like this")
+
+
+def run(options: argparse.Namespace) -> None:
+    checkpoint = Checkpoint(options.checkpoint)
+    entries = [e for e in checkpoint.entries.values() if fnmatchcase(e.name, options.match)]
+    if not entries:
+        raise ValueError(f"{checkpoint.path} has no tensor that matches {options.match}")
+    ranges = {name: _scale_range(scales) for name, scales in checkpoint.scales(entries)}
+    totals = _totals(entries)
+    if options.json:
+        tensors = [
+            {"name": e.name, "file": e.file.name, "format": e.format, "shape": e.shape}
+            | {"bytes": e.nbytes, "scales": ranges.get(e.name)}
+            for e in entries
+        ]
+        print(json.dumps({"tensors": tensors, "formats": totals}, indent=2))
+        return
+    report.print_table([_row(entry, ranges.get(entry.name)) for entry in entries])
+    for format, total in totals.items():
+        print(
+            f"{format}: {total['elements']:,} elements in {total['tensors']} of {len(entries)} "
+            f"tensors, {decimal(total['bytes'])}"
+        )
+
+
+def _scale_range(scales: Array) -> dict[str, int | None]:
+    codes = np.asarray(scales)
+    finite = codes[codes != _NAN_SCALE]
+    return {
+        "least_exponent": int(finite.min()) - _SCALE_BIAS if finite.size else None,
+        "greatest_exponent": int(finite.max()) - _SCALE_BIAS if finite.size else None,
+        "nan": codes.size - finite.size,
+    }
+
+
+def _totals(entries: list[Entry]) -> dict[str, dict[str, int]]:
+    totals: dict[str, dict[str, int]] = {}
+    for entry in entries:
+        total = totals.setdefault(entry.format, {"tensors": 0, "elements": 0, "bytes": 0})
+        total["tensors"] += 1
+        total["elements"] += math.prod(entry.shape)
+        total["bytes"] += entry.nbytes
+    return totals
+
+
+def _row(entry: Entry, scales: dict[str, Any] | None) -> dict[str, str]:
+    notes = []
+    if scales and scales["least_exponent"] is not None:
+        notes.append(f"2^{scales['least_exponent']} to 2^{scales['greatest_exponent']}")
+    if scales and scales["nan"]:
+        notes.append(f"{scales['nan']} NaN")
+    return {
+        "tensor": printable(entry.name),
+        "format": entry.format,
+        "shape": shape_text(entry.shape),
+        "size": decimal(entry.nbytes),
+        "scales": ", ".join(notes),
+    }
