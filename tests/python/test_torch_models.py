@@ -1,0 +1,286 @@
+"""Loading and converting transformers models, against transformers' own dequantised runs."""
+
+import copy
+import shutil
+
+import peft
+import pytest
+import torch
+import transformers
+from compressed_tensors.compressors import BaseCompressor
+from compressed_tensors.quantization import preset_name_to_scheme
+
+import cubemm
+import cubemm.torch
+import tiny_models
+from cubemm.checkpoint import Checkpoint
+from cubemm.cli import main
+from cubemm.torch import FrozenWeight, Linear, convert, from_pretrained
+from tiny_models import TOKENS, assert_close, dequantized, logits
+
+
+def quantized(folder, model_type, format="mxfp4", **settings):
+    dense = tiny_models.save_dense(folder / "dense", model_type, **settings)
+    assert main(["quantize", str(dense), str(folder / "mx"), "--format", format]) == 0
+    return folder / "mx"
+
+
+@pytest.fixture(scope="module")
+def gpt_oss(tmp_path_factory):
+    return tiny_models.save_gpt_oss(tmp_path_factory.mktemp("gpt_oss"))
+
+
+@pytest.fixture(scope="module")
+def qwen(tmp_path_factory):
+    return quantized(tmp_path_factory.mktemp("qwen"), "qwen3_moe")
+
+
+@pytest.fixture(params=["gpt_oss", "qwen"])
+def folder(request):
+    return request.getfixturevalue(request.param)
+
+
+def frozen_weights(model):
+    return {name: w for name, w in model.named_modules() if isinstance(w, FrozenWeight)}
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_logits_and_generation_match_transformers(folder, mmap):
+    model, reference = from_pretrained(folder, dtype="float32", mmap=mmap), dequantized(folder)
+    assert type(model) is type(reference)
+    assert_close(logits(model), logits(reference))
+    ours, theirs = (
+        m.generate(TOKENS, max_new_tokens=6, do_sample=False) for m in (model, reference)
+    )
+    assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_weights_keep_their_size_and_all_run_on_cubemm(folder, mmap):
+    model = from_pretrained(folder, mmap=mmap)
+    assert model.dtype == logits(model).dtype == torch.bfloat16
+    assert not any(type(module) is torch.nn.Linear for module in model.modules())
+    weights = frozen_weights(model).values()
+    assert {w.packed for w in weights} == {not mmap}
+    held = sum(w.nbytes for w in weights) + sum(p.nbytes for p in model.parameters())
+    stored = sum(entry.nbytes for entry in Checkpoint(folder).entries.values())
+    assert stored <= held <= 1.1 * stored
+    difference = (logits(model) - logits(dequantized(folder))).abs()
+    assert difference.median() < 0.02 * logits(model).std()
+
+
+@pytest.mark.parametrize(
+    ("model_type", "format"),
+    [("llama", "mxfp8"), ("mixtral", "mxfp4"), ("llama", "mxfp4"), ("gpt_oss", "mxfp4")],
+)
+def test_quantised_checkpoints_match_transformers(tmp_path, model_type, format):
+    folder = quantized(tmp_path, model_type, format)
+    model = from_pretrained(folder, dtype=torch.float32)
+    assert format in {w.format for w in frozen_weights(model).values()}
+    assert_close(logits(model), logits(dequantized(folder)))
+    original = logits(dequantized(tmp_path / "dense"))
+    assert (logits(model) - original).norm() < 0.7 * original.norm()
+
+
+def test_mxfp8_experts_match_compressed_tensors(tmp_path):
+    """transformers takes the scales of FP8 experts for floats, so it cannot be the reference."""
+    folder = quantized(tmp_path, "qwen3_moe", "mxfp8")
+    compressor = BaseCompressor.get_value_from_registry("mxfp8-quantized")
+    scheme = preset_name_to_scheme("MXFP8A16", ["Linear"])
+
+    def decompress(tensors):
+        for name in [name for name in tensors if name.endswith("weight_scale")]:
+            weight = name.removesuffix("_scale")
+            parts = {"weight": tensors[weight], "weight_scale": tensors.pop(name)}
+            tensors[weight] = compressor.decompress(parts, scheme)["weight"]
+
+    for file in folder.glob("*.safetensors"):
+        tiny_models.edit_tensors(shutil.copy(file, tmp_path / "dense"), decompress)
+    model = from_pretrained(folder, dtype=torch.float32)
+    assert model.model.layers[0].mlp.experts.gate_up_proj.format == "mxfp8"
+    assert_close(logits(model), logits(dequantized(tmp_path / "dense")))
+
+
+@pytest.mark.parametrize("model_type", ["gpt2", "llama", "gpt_oss", "qwen3_moe"])
+def test_dense_checkpoints_match_transformers(tmp_path, model_type):
+    folder = tiny_models.save_dense(tmp_path, model_type)
+    model = from_pretrained(folder, dtype=torch.float32)
+    assert isinstance(model.lm_head, Linear)
+    assert {w.format for w in frozen_weights(model).values()} == {"bfloat16"}
+    assert_close(logits(model), logits(dequantized(folder)))
+
+
+def test_quark_names(qwen, tmp_path):
+    def rename(tensors):
+        for name in list(tensors):
+            tensors[name.removesuffix("_packed")] = tensors.pop(name)
+
+    for file in shutil.copytree(qwen, tmp_path, dirs_exist_ok=True).glob("*.safetensors"):
+        tiny_models.edit_tensors(file, rename)
+    (tmp_path / "model.safetensors.index.json").unlink()
+    tiny_models.edit_config(tmp_path, quantization_config={"quant_method": "quark"})
+    assert torch.equal(logits(from_pretrained(tmp_path)), logits(from_pretrained(qwen)))
+
+
+def test_options(qwen, tmp_path):
+    shutil.copytree(qwen, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "generation_config.json").write_text('{"max_new_tokens": 3}')
+    model = from_pretrained(tmp_path, activations="int8", attn_implementation="eager")
+    assert model.generate(TOKENS).shape == (2, 12)
+    assert model.config._attn_implementation == "eager"
+    assert (model.model.layers[0].mlp.experts.activations, model.lm_head.activations) == (
+        "int8",
+        None,
+    )
+    with pytest.raises(TypeError, match="cubemm quantize"):
+        model.save_pretrained(tmp_path / "again")
+    with pytest.raises(TypeError, match="device is unknown"):
+        from_pretrained(qwen, device="cuda")
+    with pytest.raises(ValueError, match=r"dtype is torch\.int8"):
+        from_pretrained(qwen, dtype=torch.int8)
+    with pytest.raises(ValueError, match="no process group"):
+        from_pretrained(qwen, expert_parallel=True)
+
+
+def without(*prefixes):
+    return lambda tensors: [
+        tensors.pop(name) for name in list(tensors) if name.startswith(prefixes)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (without("model.layers.1.mlp.experts.2.up"), r"safetensors: .* up_proj for expert 2"),
+        (
+            without("model.layers.1.mlp.experts"),
+            "model.layers.1.mlp.experts.gate_up_proj is missing",
+        ),
+        (without("model.norm"), "model.norm.weight is missing"),
+        ({"moe_intermediate_size": 64}, r"safetensors: .*_proj.weight has shape .* implies"),
+        ({"num_local_experts": 3}, r"safetensors: .*mlp.gate.weight has shape \[4, 64\]"),
+        ({"model_type": "novel"}, "config.json: model_type is 'novel'"),
+        ({"hidden_size": "wide"}, "config.json does not describe a qwen3_moe model"),
+    ],
+)
+def test_checkpoints_that_do_not_fit_their_model(qwen, tmp_path, change, expected):
+    shutil.copytree(qwen, tmp_path, dirs_exist_ok=True)
+    (tmp_path / "model.safetensors.index.json").unlink()
+    if isinstance(change, dict):
+        tiny_models.edit_config(tmp_path, **change)
+    else:
+        for file in tmp_path.glob("*.safetensors"):
+            tiny_models.edit_tensors(file, change)
+    with pytest.raises(ValueError, match=expected):
+        from_pretrained(tmp_path)
+
+
+def test_lora_gradients_match_transformers(folder):
+    gradients = []
+    for model in (from_pretrained(folder, dtype=torch.float32), dequantized(folder)):
+        torch.manual_seed(0)
+        adapters = peft.LoraConfig(
+            r=4, target_modules=["q_proj", "o_proj"], init_lora_weights=False
+        )
+        model = peft.get_peft_model(model, adapters)
+        model(TOKENS, labels=TOKENS).loss.backward()
+        gradients.append({name: p.grad for name, p in model.named_parameters() if p.requires_grad})
+    ours, theirs = gradients
+    assert len(ours) == len(theirs) == 8
+    for name, expected in theirs.items():
+        assert_close(ours[name], expected, 1e-4)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_loaded_model_compiles_whole(gpt_oss, gradients):
+    model = from_pretrained(gpt_oss, dtype=torch.float32)
+    with torch.set_grad_enabled(gradients):
+        compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+        assert_close(compiled(TOKENS, use_cache=False).logits, logits(model))
+
+
+def rounded_copy(model, format):
+    """What `convert` should compute, by rounding the weights of a dense model."""
+    model = copy.deepcopy(model)
+    for name, parameter in model.named_parameters():
+        is_layer = "proj" in name or ".c_" in name
+        if is_layer and not name.endswith("bias"):
+            transposed = model.config.model_type == "gpt2" or (
+                model.config.model_type == "gpt_oss" and parameter.dim() == 3
+            )
+            rows = parameter.data.mT if transposed else parameter.data
+            rows.copy_(cubemm.quantize(rows, format).dequantize())
+    return model
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "mxint8", None])
+@pytest.mark.parametrize("model_type", ["gpt2", "gpt_oss", "qwen3_moe"])
+def test_convert(model_type, format):
+    model = tiny_models.build(model_type)
+    expected = logits(rounded_copy(model, format) if format else model)
+    assert convert(model, format) is model
+    assert type(model.lm_head) is torch.nn.Linear
+    assert_close(logits(model), expected)
+    assert torch.equal(logits(copy.deepcopy(model)), logits(model))
+
+
+@pytest.mark.parametrize("model_type", ["gpt_oss", "qwen3_moe"])
+def test_convert_rounds_the_experts_inputs_with_and_without_gradients(model_type):
+    x, ids, weights = torch.randn(5, 64), torch.randint(4, (5, 2)), torch.rand(5, 2)
+    exact, rounded = (
+        convert(tiny_models.build(model_type), "mxfp4", activations).model.layers[0].mlp.experts
+        for activations in (None, "mxfp4")
+    )
+    with torch.no_grad():
+        fused = rounded(x, ids, weights)
+        assert 0.05 < (fused - exact(x, ids, weights)).norm() / fused.norm() < 0.5
+    assert_close(rounded(x.requires_grad_(), ids, weights), fused)
+
+
+def test_convert_plain_modules():
+    shared = torch.nn.Linear(32, 32)
+    model = convert(torch.nn.Sequential(shared, torch.nn.Linear(32, 32), shared), ignore="1")
+    assert [type(layer) for layer in model] == [Linear, torch.nn.Linear, Linear]
+    assert isinstance(convert(shared), Linear)
+
+
+def test_convert_refuses_before_changing_anything():
+    model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Linear(32, 32).double())
+    with pytest.raises(TypeError, match=r"1.weight is torch.float64"):
+        convert(model)
+    with pytest.raises(ValueError, match="'fp4'; expected one of"):
+        convert(model, "fp4")
+    with pytest.raises(ValueError, match="no linear or expert layer"):
+        convert(model, ignore=["*"])
+    assert {type(layer) for layer in model} == {torch.nn.Linear}
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [("gpt_oss", {}), ("qwen3_moe", {}), ("qwen3_moe", {"hidden_act": "gelu"})],
+)
+def test_the_experts_back_end_trains_like_transformers(tmp_path, model_type, settings):
+    tiny_models.build(model_type, **settings).save_pretrained(tmp_path)
+    ours, theirs = (
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path, experts_implementation=name)
+        for name in ("cubemm", "eager")
+    )
+    assert_close(logits(ours), logits(theirs))
+    for model in (ours, theirs):
+        model(TOKENS, labels=TOKENS).loss.backward()
+    for actual, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
+        assert_close(actual.grad, expected.grad, 1e-4)
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_skipped_repeated_and_negative_ids(gradients):
+    model = tiny_models.build("gpt_oss")
+    reference = copy.deepcopy(model).model.layers[0].mlp.experts
+    experts = convert(model, None).model.layers[0].mlp.experts
+    x, weights = torch.randn(3, 64), torch.rand(3, 2)
+    ids = torch.tensor([[1, 1], [4, 0], [9, 4]])
+    expected = reference(x, ids.clamp(max=3), weights * (ids < 4))
+    with torch.set_grad_enabled(gradients):
+        assert_close(experts(x, ids, weights), expected)
+        with pytest.raises((ValueError, RuntimeError), match="expected"):
+            experts(x, -ids, weights)
