@@ -1,10 +1,20 @@
-# Every target sets up what it needs under .venv/ and build/.
+# Every target sets up its Python tools under .venv/ and builds under build/. test-asan and
+# test-tsan also need Clang, and test-arm a cross-compiler: .ci/run lists the Debian packages.
 PYTHON ?= python3
+export CLANG ?= clang++
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp')
+OMP_HEADERS = $(shell $(CXX) -print-file-name=include)
+SANITIZED_TESTS = errors groups memory products
 
-.PHONY: demo test lint format extension configure clean
+define build_and_test
+	cmake --preset $(1)
+	cmake --build --preset $(1)
+	ctest --preset $(1)
+endef
+
+.PHONY: demo test test-packaging test-asan test-tsan test-arm lint format extension configure clean
 
 demo: extension
 	$(VENV)/bin/cubemm demo
@@ -14,12 +24,30 @@ test: extension $(VENV)/test.stamp
 	ctest --preset dev
 	pytest
 
+test-packaging: $(VENV)/build.stamp $(VENV)/test.stamp
+	pytest tests/packaging
+
+test-tsan test-arm: test-%: $(VENV)/build.stamp
+	$(call build_and_test,$*)
+
+# Python itself is not instrumented, so it needs the runtime preloaded and its leaks ignored.
+# -S hides the editable install, whose extension is the ordinary one.
+test-asan: $(VENV)/build.stamp $(VENV)/test.stamp
+	$(call build_and_test,asan)
+	git ls-files python/cubemm | xargs cp --parents --target-directory build/asan
+	LD_PRELOAD="$$($(CLANG) -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
+	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	PYTHONPATH=build/asan/python:$$(echo $(VENV)/lib/*/site-packages) \
+	python -S -m pytest --capture=sys $(SANITIZED_TESTS:%=tests/python/test_%.py)
+
+# clang-tidy reads the files that the build compiles, which leaves out other CPUs' kernels.
 lint: configure $(VENV)/lint.stamp
 	clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
 	mypy
-	echo $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(shell nproc) clang-tidy --quiet -p build
+	git ls-files '*.cpp' | grep -Fof - build/compile_commands.json | sort -u | \
+	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build --extra-arg=-idirafter$(OMP_HEADERS)
 
 format: $(VENV)/lint.stamp
 	clang-format -i $(CXX_FILES)
@@ -40,7 +68,8 @@ $(VENV)/pip.stamp:
 # An editable install without its compile step: CMake puts the extension beside the sources.
 $(VENV)/build.stamp: pyproject.toml $(VENV)/pip.stamp
 	$(VENV)/bin/pip install --quiet --group build
-	$(VENV)/bin/pip install --quiet --no-build-isolation -C wheel.cmake=false --editable .
+	$(VENV)/bin/pip install --quiet --no-build-isolation --editable . \
+	  -C wheel.cmake=false -C editable.mode=inplace
 	touch $@
 
 $(VENV)/%.stamp: pyproject.toml $(VENV)/pip.stamp

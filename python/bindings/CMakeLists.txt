@@ -15,7 +15,7 @@ if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION cubemm)
 else()
   # Beside the sources, so that the checkout's python/ folder is importable.
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY
-                                         ${PROJECT_SOURCE_DIR}/python/cubemm)
+  set(CUBEMM_PYTHON_DIR ${PROJECT_SOURCE_DIR}/python/cubemm CACHE PATH "Where the extension goes")
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CUBEMM_PYTHON_DIR})
 endif()
 target_compile_options(nanobind-static PRIVATE -w)
