@@ -78,7 +78,7 @@ TEST(Linear, RefusesBadViewsBeforeWriting) {
   EXPECT_THROW(linear(p.x_view(), w.elements, p.y_view()), TypeError);
   EXPECT_THROW(linear(pack(w), w, p.y_view()), TypeError);
   EXPECT_THROW(linear(p.x_view(), pack(w), p.y_view(), {.activations = DType::kE8M0}), ValueError);
-  EXPECT_THROW(linear(p.x_view(), Operand(pack(w)).slice_rows(1, 2), p.y_view().slice(0, 0, 2, 2)),
+  EXPECT_THROW(linear(p.x_view(), Operand(pack(w)).slice_rows(2, 2), p.y_view().slice(0, 0, 2, 2)),
                ValueError);
   EXPECT_THROW(MxTensor(DType::kE2M1, 1 << 20, 1 << 20, 1 << 20), ValueError);
   EXPECT_TRUE(std::ranges::all_of(p.y, [](float y) { return std::isnan(y); }));

@@ -5,8 +5,15 @@ import textwrap
 
 import numpy as np
 import pytest
+from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 import cubemm
+
+settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
+settings.load_profile("seeded")
+# The oracle's BLAS threads would spin on the cores that ours need.
+threadpool_limits(1, "blas")
 
 
 @pytest.fixture(params=cubemm.info()["available_isas"])
@@ -14,13 +21,13 @@ def isa(request):
     """Runs the test on every instruction set that this machine has."""
     cubemm.set_max_isa(request.param)
     assert cubemm.info()["isa"] == request.param
-    yield request.param
-    cubemm.set_max_isa(None)
+    return request.param
 
 
 @pytest.fixture(autouse=True)
-def _default_threads():
+def _default_machine():
     yield
+    cubemm.set_max_isa(None)
     cubemm.set_num_threads(None)
 
 

@@ -1,5 +1,7 @@
 """The formats and the contract from their definitions, on ml_dtypes. Shares no code with cubemm."""
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -8,6 +10,7 @@ import cubemm
 bfloat16 = ml_dtypes.bfloat16
 FORMATS = ["mxfp4", "mxfp4_e1m2", "mxfp8", "mxfp8_e5m2", "mxint8"]
 FLOATS = [np.float32, np.float16, bfloat16]
+DENSE = [*FLOATS, np.int8]
 ML_DTYPES = {
     "mxfp4": ml_dtypes.float4_e2m1fn,
     "mxfp8": ml_dtypes.float8_e4m3fn,
@@ -114,7 +117,14 @@ def random_mx(rng, shape, fmt, scales=(120, 131)):
 def random_x(rng, shape, kind):
     if isinstance(kind, str):
         return random_mx(rng, shape, kind)
-    return rng.standard_normal(shape).astype(kind)
+    if np.issubdtype(kind, np.integer):
+        return rng.integers(-128, 128, shape, kind)
+    return rng.standard_normal(shape, np.float32).astype(kind)
+
+
+def wide_type(kind):
+    """The type that holds a product's sums as they are."""
+    return np.int32 if kind == np.int8 else np.float32
 
 
 def small_integers(rng, shape, kind):
@@ -127,27 +137,47 @@ def small_integers(rng, shape, kind):
     )
 
 
-def assert_within_contract(y, x, w, bias=None, activations=None):
-    a, b = rounded(x, activations), values_of(w)
-    bias = 0.0 if bias is None else values_of(bias)
+def sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+ACTIVATIONS = {
+    "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: x * sigmoid(x),
+    "gelu": lambda x: x * np.vectorize(math.erfc, [float])(-x / math.sqrt(2)) / 2,
+}
+
+
+def assert_rounds_to(y, exact, bound):
+    """`y` is within `bound` of `exact`, plus one rounding to its type."""
+    assert y.shape == exact.shape
+    if y.dtype == np.int32:
+        np.testing.assert_array_equal(y, exact)
+        return
+    info = ml_dtypes.finfo(y.dtype)
     with np.errstate(all="ignore"):
-        exact = np.einsum("...k,nk->...n", a, b) + bias
-        bound = (
-            (a.shape[-1] + 1) * 2.0**-23 * (np.einsum("...k,nk->...n", abs(a), abs(b)) + abs(bias))
-        )
-        info = ml_dtypes.finfo(y.dtype)
-        bound += (abs(exact) + bound) * float(info.eps) / 2 + max(
-            2.0**-126, float(info.smallest_subnormal)
-        )
+        bound = bound + (abs(exact) + bound) * float(info.eps) / 2
+        bound += max(2.0**-126, float(info.smallest_subnormal))
         narrowed = values_of(exact.astype(y.dtype))
     representable = np.isfinite(narrowed)
-    assert y.shape == exact.shape
     got = values_of(y)
     np.testing.assert_array_equal(got[~representable], narrowed[~representable])
-    error = abs(got[representable] - exact[representable])
-    assert (error <= bound[representable]).all(), (
-        f"{(error / bound[representable]).max()} x the bound"
-    )
+    excess = abs(got[representable] - exact[representable]) / bound[representable]
+    assert (excess <= 1).all(), f"{excess.max()} x the bound"
+
+
+def assert_is_product(y, a, b, bias=None):
+    """`y` is a @ b + bias within the contract."""
+    a, b = values_of(a), values_of(b)
+    bias = 0.0 if bias is None else values_of(bias)
+    with np.errstate(all="ignore"):
+        exact = a @ b + bias
+        bound = (a.shape[-1] + 1) * 2.0**-23 * (abs(a) @ abs(b) + abs(bias))
+    assert_rounds_to(y, exact, bound)
+
+
+def assert_within_contract(y, x, w, bias=None, activations=None):
+    assert_is_product(y, rounded(x, activations), values_of(w).T, bias)
 
 
 def assert_same_bits(a, b):

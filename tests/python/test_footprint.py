@@ -54,6 +54,29 @@ assert out[-1, -1] == 8192
     assert int(run_python(PRELUDE + program)) < 2 * 8 * MIB
 
 
+@pytest.mark.parametrize("side", [1000, 3200])
+def test_dense_scratch_does_not_grow_with_the_operands(run_python, side):
+    program = f"""
+a, out = ones({side}, 8192), ones({side}, {side})
+print(peak(lambda: cubemm.matmul(a, a.T, out=out)))
+assert out[-1, -1] == 8192
+"""
+    assert int(run_python(PRELUDE + program)) < 2 * 8 * MIB
+
+
+@pytest.mark.parametrize(("tokens", "experts"), [(4000, 4), (40_000, 4), (4000, 40)])
+def test_moe_scratch_is_bounded(run_python, tokens, experts):
+    # At 40,000 tokens, the experts' outputs alone are 1250 MiB.
+    program = f"""
+layer = cubemm.MoE(weights({experts}, 64, 2048), weights({experts}, 2048, 32))
+x, shares = ones({tokens}, 2048), ones({tokens}, 4)
+ids = np.arange(shares.size).reshape(shares.shape) % {experts}
+print(peak(lambda: layer(x, ids, shares, out=x)))
+assert x[-1, -1] == 4 * 32 * 2048**2
+"""
+    assert int(run_python(PRELUDE + program)) < 100 * MIB
+
+
 def test_a_failed_allocation_leaves_the_library_usable(run_python):
     program = """
 import resource
@@ -65,11 +88,13 @@ def repeated_weights(n, k):
     return cubemm.MXTensor(repeated(w.data, n, k // 2), repeated(w.scales, n, k // 32), "mxfp4")
 
 x, w = ones(40, 640, dtype="f4"), weights(1000, 640)
+wide_layer = cubemm.MoE([repeated_weights(2**27, 32)], [repeated_weights(32, 2**26)])
 cubemm.linear(x, w)
 resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + 2**27, resource.RLIM_INFINITY))
 for call in [
     lambda: cubemm.linear(repeated(x, 2**20, 640), w),  # the result
-    lambda: cubemm.linear(repeated(x, 1, 2**26), repeated_weights(128, 2**26)),  # workers' scratch
+    lambda: cubemm.matmul(repeated(x, 2**10, 640, 640), x.T.repeat(4, 1)),
+    lambda: wide_layer(x[:1, :32], np.int32([[0]]), x[:1, :1]),  # a row between its products
     lambda: cubemm.quantize(repeated(x, 2**20, 2**12), "mxfp4"),
     lambda: cubemm.pack(repeated_weights(2**20, 2**12)),
     lambda: repeated_weights(2**20, 2**12).dequantize(),
@@ -79,7 +104,7 @@ for call in [
     except MemoryError:
         print((cubemm.linear(x, w) == 640).all())
 """
-    assert run_python(PRELUDE + program).split() == ["True"] * 5
+    assert run_python(PRELUDE + program).split() == ["True"] * 6
 
 
 def test_a_million_calls_leak_nothing():
@@ -91,16 +116,20 @@ def test_a_million_calls_leak_nothing():
     x, bias = np.ones((2, 32), np.float32), np.ones((2, 4), np.float32)
     w = quantize(np.ones((2, 4, 32)), "mxfp4")
     first, packed = w[0], cubemm.pack(w)
+    layer, ids = cubemm.MoE(packed, np.ones((2, 32, 2), np.float32)), np.zeros((2, 4), int)
 
     def refused():
         with pytest.raises(ValueError, match="offs"):
             cubemm.grouped_linear(x, w, [2, 1])
 
     calls = {
-        lambda: cubemm.linear(x, first): 700,
+        lambda: cubemm.linear(x, first): 500,
+        lambda: cubemm.matmul(x, x.T): 180,
+        lambda: cubemm.grouped_matmul(x.T, x, [1, 2]): 10,
+        lambda: layer(x, ids, bias): 10,
         lambda: cubemm.grouped_linear(x, packed, [1, 2], bias=bias): 250,
         lambda: cubemm.grouped_linear([x, x], packed): 10,
-        lambda: cubemm.pack(w): 20,
+        lambda: cubemm.pack(w).unpack(): 20,
         lambda: cubemm.quantize(x, "mxfp8").dequantize(): 10,
         refused: 10,
     }

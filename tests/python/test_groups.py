@@ -72,7 +72,7 @@ GROUPS = st.tuples(
 )
 
 
-@settings(deadline=None, derandomize=True, database=None, max_examples=150)
+@settings(max_examples=150)
 @given(
     st.lists(GROUPS, max_size=5),
     st.sampled_from([None, "int8", "mxfp4"]),
@@ -85,12 +85,9 @@ def test_groups_that_differ_in_everything(groups, activations, isa):
     biases = [random_x(rng, n, bfloat16) if biased else None for _, n, *_, biased, _ in groups]
     stored = [cubemm.pack(w) if group[-1] else w for w, group in zip(ws, groups, strict=True)]
     cubemm.set_max_isa(isa)
-    try:
-        ys = cubemm.grouped_linear(
-            xs, stored, bias=biases, activations=activations, out_dtype="float32"
-        )
-    finally:
-        cubemm.set_max_isa(None)
+    ys = cubemm.grouped_linear(
+        xs, stored, bias=biases, activations=activations, out_dtype="float32"
+    )
     for y, x, w, bias in zip(ys, xs, ws, biases, strict=True):
         assert_within_contract(y, x, w, bias, activations)
 

@@ -114,17 +114,31 @@ def test_large_product_against_a_random_projection(rng):
     np.testing.assert_allclose(y @ t, expected, atol=1e-5 * abs(expected).max())
 
 
+# The kernels for float32, for bfloat16, for int8 blocks with scales, and for dense int8.
+KERNELS = {
+    "portable": "portable_fp32 portable_fp32 portable_fp32 portable_int16",
+    "avx2": "avx2_fp32 avx2_fp32 avx2_int8 avx2_int16",
+    "avx_vnni": "avx2_fp32 avx2_fp32 avx_vnni_int8 avx_vnni_dense_int8",
+    "avx512": "avx512_fp32 avx512_fp32 avx512_int8 avx512_int16",
+    "avx512_vnni": "avx512_fp32 avx512_fp32 avx512_vnni_int8 avx512_vnni_dense_int8",
+    "avx512_bf16": "avx512_fp32 avx512_bf16 avx512_vbmi_int8 avx512_vnni_dense_int8",
+}
+
+
 def test_the_fastest_exact_kernel_is_chosen(isa):
-    fp32 = {"portable": "portable_fp32", "avx2": "avx2_fp32"}.get(isa, "avx512_fp32")
-    bf16 = {"avx512_bf16": "avx512_bf16", "amx": "amx_bf16"}.get(isa, fp32)
-    vbmi = "avx512_vbmi_int8"
-    int8 = {"portable": fp32, "avx512_bf16": vbmi, "amx": vbmi}.get(isa, f"{isa}_int8")
-    assert cubemm.kernel_name(bfloat16, "mxfp8") == bf16
-    assert cubemm.kernel_name(np.float32, "mxfp8", "mxfp8") == bf16
-    assert cubemm.kernel_name(np.float32, "mxfp4") == (bf16 if isa == "amx" else fp32)
-    assert cubemm.kernel_name(bfloat16, "mxfp4", "int8") == int8
-    assert cubemm.kernel_name("mxfp4", "mxfp4") == (bf16 if isa == "amx" else int8)
-    # Without VNNI, two full int8 products would saturate 16 bits.
-    full_bytes = fp32 if isa in ("avx2", "avx512") else int8
-    assert cubemm.kernel_name(bfloat16, "mxint8", "int8") == full_bytes
-    assert set(cubemm.info()["kernels"]) == {fp32, bf16, int8}
+    fp32, bf16, int8, dense_int8 = KERNELS[isa].split()
+    for x, w, activations, kernel in [
+        (np.float32, "mxfp4", None, fp32),
+        (np.float32, bfloat16, None, fp32),
+        (np.float16, np.float16, None, fp32),
+        (bfloat16, bfloat16, None, bf16),
+        (bfloat16, "mxfp8", None, bf16),
+        (np.float32, "mxfp8", "mxfp8", bf16),
+        (bfloat16, "mxfp4", "int8", int8),
+        ("mxfp4", "mxfp4", None, int8),
+        # Without VNNI, two full int8 products would saturate 16 bits.
+        (bfloat16, "mxint8", "int8", fp32 if isa in ("avx2", "avx512") else int8),
+        (np.int8, np.int8, None, dense_int8),
+    ]:
+        assert cubemm.kernel_name(x, w, activations) == kernel
+    assert set(cubemm.info()["kernels"]) == {fp32, bf16, int8, dense_int8}

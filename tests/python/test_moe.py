@@ -1,0 +1,259 @@
+"""MoE against its definition in float64, on every instruction set."""
+
+import numpy as np
+import pytest
+
+import cubemm
+import layouts
+from layouts import lay_out
+from oracle import (
+    FLOATS,
+    FORMATS,
+    assert_rounds_to,
+    assert_same_bits,
+    bfloat16,
+    quantize,
+    random_x,
+    rounded,
+    sigmoid,
+    values_of,
+)
+
+pytestmark = pytest.mark.usefixtures("isa")
+both_gates = pytest.mark.parametrize("activation", ["swiglu", "gpt_oss"])
+
+
+def experts(rng, count, hidden, inner, kind="mxfp4", biased=True):
+    """MoE's arguments, sized so that some gates pass a limit of 7."""
+
+    def weights(n, k, size):
+        dense = random_x(rng, (count, n, k), np.float32) * np.float32(size / max(k, 1) ** 0.5)
+        return quantize(dense, kind) if isinstance(kind, str) else dense.astype(kind)
+
+    parts = {"gate_up": weights(2 * inner, hidden, 4), "down": weights(hidden, inner, 1)}
+    if biased:
+        parts["gate_up_bias"] = random_x(rng, (count, 2 * inner), bfloat16)
+        parts["down_bias"] = random_x(rng, (count, hidden), np.float32)
+    return parts
+
+
+def packed(parts):
+    return parts | {name: cubemm.pack(parts[name]) for name in ("gate_up", "down")}
+
+
+def routing(rng, tokens, count, top_k):
+    """With repeated ids, and with the skip marker `count`."""
+    return rng.integers(0, count + 1, (tokens, top_k)), rng.random((tokens, top_k), np.float32)
+
+
+def gated(sums, activation, limit):
+    if activation == "gpt_oss":
+        limit = 7 if limit is None else limit
+        gate, up = np.minimum(sums[:, 0::2], limit), sums[:, 1::2].clip(-limit, limit)
+        return gate * sigmoid(1.702 * gate) * (up + 1)
+    limit = np.inf if limit is None else limit
+    gate, up = np.split(sums, 2, axis=1)
+    gate = np.minimum(gate, limit)
+    return gate * sigmoid(gate) * up.clip(-limit, limit)
+
+
+def assert_is_moe(y, x, ids, weights, parts, activation="swiglu", limit=None, activations=None):
+    """Bounds each output by the sizes of its terms, which is far tighter than a mistake."""
+    exact, sizes = np.zeros((2, *x.shape))
+    stays_narrow = getattr(x, "dtype", None) == bfloat16 and not activations
+    gate_up, down, a = (
+        values_of(parts["gate_up"]),
+        values_of(parts["down"]),
+        rounded(x, activations),
+    )
+    for expert in range(len(down)):
+        tokens, slots = np.nonzero(ids == expert)
+        first, second = (
+            values_of(parts[name][expert]) if name in parts else 0
+            for name in ("gate_up_bias", "down_bias")
+        )
+        inner = gated(a[tokens] @ gate_up[expert].T + first, activation, limit)
+        if activations:
+            inner = rounded(inner.astype(np.float32), activations)
+        share = values_of(weights)[tokens, slots, None]
+        np.add.at(exact, tokens, share * (inner @ down[expert].T + second))
+        np.add.at(
+            sizes, tokens, abs(share) * ((abs(inner) + 1) @ abs(down[expert]).T + abs(second))
+        )
+    assert_rounds_to(y, exact, sizes * (2.0**-8 if stays_narrow else 2.0**-17))
+
+
+@both_gates
+@pytest.mark.parametrize("kind", FORMATS + FLOATS)
+@pytest.mark.parametrize("x_kind", [*FLOATS, "mxfp4"])
+def test_every_pair_of_types(rng, activation, kind, x_kind):
+    for tokens, hidden, inner in [(1, 9, 5), (40, 70, 100)]:
+        parts, x = experts(rng, 3, hidden, inner, kind), random_x(rng, (tokens, hidden), np.float32)
+        x = quantize(x, x_kind) if isinstance(x_kind, str) else x.astype(x_kind)
+        choices = routing(rng, tokens, 3, 3)
+        y = cubemm.MoE(**parts, activation=activation)(x, *choices)
+        assert y.dtype == getattr(x, "dtype", np.float32)
+        assert_is_moe(y, x, *choices, parts, activation)
+        assert_same_bits(cubemm.MoE(**packed(parts), activation=activation)(x, *choices), y)
+
+
+@both_gates
+@pytest.mark.parametrize("kind", ["mxfp4", np.float32])
+def test_every_intermediate_size(rng, activation, kind):
+    x, choices = random_x(rng, (5, 33), np.float32), routing(rng, 5, 2, 2)
+    for inner in [*range(36), 63, 64, 65, 96, 127, 128, 129, 300]:
+        parts = experts(rng, 2, 33, inner, kind)
+        for stored in (parts, packed(parts)):
+            y = cubemm.MoE(**stored, activation=activation)(x, *choices)
+            assert_is_moe(y, x, *choices, parts, activation)
+
+
+@both_gates
+@pytest.mark.parametrize("limit", [None, 0.5, 10, np.inf])
+@pytest.mark.parametrize("biased", [False, True])
+def test_limits_and_biases(rng, activation, limit, biased):
+    parts, x = experts(rng, 4, 64, 48, biased=biased), random_x(rng, (30, 64), np.float32)
+    choices = routing(rng, 30, 4, 2)
+    y = cubemm.MoE(**parts, activation=activation, limit=limit)(x, *choices)
+    assert_is_moe(y, x, *choices, parts, activation, limit)
+
+
+@both_gates
+@pytest.mark.parametrize("activations", ["int8", "mxfp4", "mxfp8"])
+def test_rounding_applies_to_both_products(rng, activation, activations):
+    # Few values, so that none lies within a last place of a rounding boundary.
+    parts, x = experts(rng, 2, 64, 40), random_x(rng, (4, 64), bfloat16)
+    choices = routing(rng, 4, 2, 2)
+    layer = cubemm.MoE(**parts, activation=activation, activations=activations)
+    y = layer(x, *choices, out_dtype=np.float32)
+    assert_is_moe(y, x, *choices, parts, activation, activations=activations)
+
+
+@both_gates
+@pytest.mark.parametrize("gate", [-100, -1e30])
+def test_a_very_negative_gate_gives_zero(activation, gate):
+    layer = cubemm.MoE(np.float32([[[gate], [2]]]), np.float32([[[1]]]), activation)
+    assert abs(layer(np.float32([[1]]), np.int32([[0]]), np.float32([[1]])).item()) < 1e-30
+
+
+class TestRouting:
+    @pytest.fixture(autouse=True)
+    def _layer(self, rng):
+        self.parts, self.x = experts(rng, 3, 40, 24), random_x(rng, (4, 40), np.float32)
+        self.layer = cubemm.MoE(**self.parts)
+
+    def test_skipped_slots_count_for_nothing(self):
+        ids = np.int64([[3, 3], [2**62, 1], [0, 4], [3, 3]])
+        weights = np.where(ids < 3, 0.5, np.nan).astype(np.float32)
+        self.x[0] = np.nan
+        y = self.layer(self.x, ids, weights, out=np.full_like(self.x, np.nan))
+        assert not y[[0, 3]].any()
+        assert_is_moe(y, self.x, ids, weights, self.parts)
+        assert not self.layer(self.x, ids + 3, weights).any()
+
+    def test_a_repeated_id_counts_each_time(self):
+        once = self.layer(self.x, np.full((4, 1), 2), np.ones((4, 1), np.float32))
+        twice = self.layer(self.x, np.full((4, 2), 2), np.float32([[0.5, 1.5]] * 4))
+        assert_same_bits(twice, 2 * once)
+
+    def test_the_order_of_the_slots_changes_no_bit(self, rng):
+        ids, weights = np.int32([[0, 1, 2]] * 4), rng.random((4, 3), np.float32)
+        reordered = self.layer(self.x, ids[:, ::-1], weights[:, ::-1])
+        assert_same_bits(reordered, self.layer(self.x, ids, weights))
+
+    def test_a_negative_id_is_refused_before_writing(self):
+        out = np.full_like(self.x, 7)
+        with pytest.raises(ValueError, match=r"expert_ids\[3, 1\] is -1; expected 0 or more"):
+            self.layer(self.x, np.int8([[0, 1]] * 3 + [[0, -1]]), np.ones((4, 2), "f4"), out=out)
+        assert (out == 7).all()
+
+    @pytest.mark.parametrize(("tokens", "top_k"), [(0, 2), (4, 0), (0, 0), (2, 600)])
+    def test_any_number_of_tokens_and_slots(self, rng, tokens, top_k):
+        x, choices = self.x[:tokens], routing(rng, tokens, 3, top_k)
+        assert_is_moe(self.layer(x, *choices), x, *choices, self.parts)
+
+    def test_leading_axes_and_every_type_of_id_and_weight(self, rng):
+        ids, weights = routing(rng, 4, 3, 2)[0], np.full((4, 2), 0.75, np.float32)
+        expected = self.layer(self.x, ids, weights)
+        for id_kind, kind in zip(["u1", "i2", "i4"], FLOATS, strict=True):
+            arguments = (self.x, ids.astype(id_kind), weights.astype(kind))
+            y = self.layer(*(array.reshape(2, 2, -1) for array in arguments))
+            assert_same_bits(y, expected.reshape(2, 2, -1))
+        assert_same_bits(self.layer(self.x[1], ids[1], weights[1]), expected[1])
+
+    def test_a_nan_stays_in_its_token(self, rng):
+        ids, weights = np.int32([[0, 1]] * 4), rng.random((4, 2), np.float32)
+        expected = self.layer(self.x, ids, weights)
+        self.x[1, 7] = weights[2, 0] = np.nan
+        y = self.layer(self.x, ids, weights)
+        assert np.isnan(y[1:3]).all()
+        assert_same_bits(y[::3], expected[::3])
+
+    def test_out_may_be_x_but_not_part_of_it(self, rng):
+        ids, weights = routing(rng, 4, 3, 2)
+        with pytest.raises(ValueError, match="out overlaps an input"):
+            self.layer(self.x[:3], ids[:3], weights[:3], out=self.x[1:])
+        expected = self.layer(self.x, ids, weights)
+        assert_same_bits(self.layer(self.x, ids, weights, out=self.x), expected)
+
+
+@both_gates
+def test_experts_in_a_list_may_differ_in_type(rng, activation):
+    kinds = [experts(rng, 1, 70, 40, kind) for kind in ("mxfp4", "mxfp8", bfloat16)]
+    lists = {name: [parts[name][0] for parts in kinds] for name in kinds[0]}
+    stacks = {name: np.stack(list(map(values_of, items))) for name, items in lists.items()}
+    lists["down"][1] = cubemm.pack(lists["down"][1])
+    x, choices = random_x(rng, (9, 70), np.float32), routing(rng, 9, 3, 2)
+    y = cubemm.MoE(**lists, activation=activation)(x, *choices)
+    assert_is_moe(y, x, *choices, stacks, activation)
+
+
+@both_gates
+def test_extreme_scales(rng, activation):
+    parts, x = experts(rng, 2, 64, 70), quantize(random_x(rng, (9, 64), np.float32), "mxfp8")
+    x.scales[...] -= 115
+    parts["gate_up"].scales[...] += 115
+    choices = routing(rng, 9, 2, 2)
+    for stored in (parts, packed(parts)):
+        y = cubemm.MoE(**stored, activation=activation)(x, *choices)
+        assert_is_moe(y, x, *choices, parts, activation)
+
+
+@both_gates
+@pytest.mark.parametrize("layout", layouts.READABLE)
+@pytest.mark.parametrize("kind", ["mxfp4", np.float32])
+def test_any_layout(rng, activation, layout, kind):
+    for tokens, hidden, inner in [(1, 9, 8), (19, 67, 80)]:
+        parts = experts(rng, 2, hidden, inner, kind)
+        arguments = (random_x(rng, (tokens, hidden), bfloat16), *routing(rng, tokens, 2, 2))
+        expected = cubemm.MoE(**parts, activation=activation)(*arguments)
+        placed = {name: lay_out(layout, part) for name, part in parts.items()}
+        out = layout(np.zeros_like(expected)) if layout in layouts.WRITABLE else None
+        y = cubemm.MoE(**placed, activation=activation)(*map(layout, arguments), out=out)
+        assert_same_bits(y, expected)
+
+
+@both_gates
+@pytest.mark.parametrize(
+    ("kind", "activations"), [(np.float32, None), (bfloat16, None), (bfloat16, "int8")]
+)
+def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations):
+    parts = packed(experts(rng, 4, 260, 200))
+    layer = cubemm.MoE(**parts, activation=activation, activations=activations)
+    arguments = (random_x(rng, (300, 260), kind), *routing(rng, 300, 4, 3))
+    expected = layer(*arguments, out_dtype=np.float32)
+    for threads in (1, 2, 3, 7):
+        cubemm.set_num_threads(threads)
+        for first, count in [(0, 1), (3, 2), (20, 17), (41, 65), (0, 300)]:
+            rows = slice(first, first + count)
+            y = layer(*(array[rows] for array in arguments), out_dtype=np.float32)
+            assert_same_bits(y, expected[rows])
+
+
+def test_more_tokens_than_the_scratch_holds(rng):
+    # 72 MiB of sums take two chunks, and a chunk's slots several passes that cut experts in two.
+    layer = cubemm.MoE(**packed(experts(rng, 2, 2048, 1)))
+    arguments = (random_x(rng, (9, 2048), bfloat16), *routing(rng, 9, 2, 2))
+    x, ids, weights = (np.tile(array, (1024, 1)) for array in arguments)
+    layer(x, ids, weights, out=x)
+    assert (x.view(np.uint16).reshape(-1, 9, 2048) == layer(*arguments).view(np.uint16)).all()
