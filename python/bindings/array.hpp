@@ -87,14 +87,4 @@ void initialise_numpy();
 
 std::string class_of(nb::handle object);
 
-/// Lets other Python threads run during `call`, unless it has too few multiply-adds for that to
-/// pay.
-template <class Call>
-void without_gil(double work, const Call& call) {
-  constexpr double kLeastWork = 1e5;
-  if (work < kLeastWork) return call();
-  const nb::gil_scoped_release release;
-  call();
-}
-
 }  // namespace cubemm::python

@@ -6,6 +6,7 @@
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/cpu/isa.hpp"
+#include "library_call.hpp"
 #include "operand.hpp"
 #include "products.hpp"
 
@@ -48,7 +49,7 @@ nb::object call_linear(nb::handle x, nb::handle w, nb::handle bias, nb::handle a
   const Call call(x, weights.shape, bias, out_dtype, out);
   const LinearOptions options{call.bias.view(), parse_activations(activations),
                               parse_epilogue(activation)};
-  without_gil(call.work(), [&] { linear(call.x.operand, weights.operand, call.out, options); });
+  call_library([&] { linear(call.x.operand, weights.operand, call.out, options); }, call.work());
   return call.output.finish();
 }
 
@@ -61,13 +62,15 @@ nb::object call_grouped(nb::handle x, nb::handle w, nb::handle offs, nb::handle 
                               parse_epilogue(activation)};
   const std::vector<int64_t> ends =
       import_ends(offs, sizes, weights.shape.extents[0], call.out.rows);
-  without_gil(call.work(), [&] {
-    if (weights.is_list) {
-      grouped_linear(call.x.operand, weights.operands, ends, call.out, options);
-    } else {
-      grouped_linear(call.x.operand, weights.operands.front(), ends, call.out, options);
-    }
-  });
+  call_library(
+      [&] {
+        if (weights.is_list) {
+          grouped_linear(call.x.operand, weights.operands, ends, call.out, options);
+        } else {
+          grouped_linear(call.x.operand, weights.operands.front(), ends, call.out, options);
+        }
+      },
+      call.work());
   return call.output.finish();
 }
 
@@ -86,10 +89,7 @@ nb::list call_separate(const nb::list& groups, nb::handle activation, nb::handle
       products.push_back({call.x.operand, w.operand, call.out, call.bias.view(), epilogue});
     });
   }
-  {
-    const nb::gil_scoped_release release;
-    grouped_linear(products, rounding);
-  }
+  call_library([&] { grouped_linear(products, rounding); });
   nb::list results;
   for (const Call& call : calls) results.append(call.output.finish());
   return results;

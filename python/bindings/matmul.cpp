@@ -4,6 +4,7 @@
 
 #include "arguments.hpp"
 #include "cubemm/core/error.hpp"
+#include "library_call.hpp"
 #include "products.hpp"
 
 namespace cubemm::python {
@@ -100,10 +101,10 @@ nb::object call_matmul(nb::handle a_object, nb::handle b_object, nb::handle bias
   Stack c(output.array(), has_rows, has_cols);
   std::array<BatchAxis, kMaxRank> axes;
   const std::span<const BatchAxis> outer = fold_batch(a, b, c, axes);
-  without_gil(
+  call_library(
+      [&] { matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer}); },
       static_cast<double>(count_of(outer) * c.matrix.groups * c.matrix.rows * c.matrix.cols) *
-          static_cast<double>(a.matrix.cols + 1),
-      [&] { matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer}); });
+          static_cast<double>(a.matrix.cols + 1));
   const bool is_scalar = shape.rank == 0 && out.is_none() && a_array.library() == Library::kNumpy;
   return is_scalar ? nb::object(output.finish()[nb::tuple()]) : output.finish();
 }
@@ -120,10 +121,7 @@ nb::object call_grouped_matmul(nb::handle a_object, nb::handle b_object, nb::han
   const Output output(out, out_dtype, {{std::ssize(ends), a.rows, b.cols}, 3}, a.type,
                       a_array.library());
   const View c = Array(output.array()).view(output.type(), Fold::kStack);
-  {
-    const nb::gil_scoped_release release;
-    grouped_matmul(a, b, ends, c);
-  }
+  call_library([&] { grouped_matmul(a, b, ends, c); });
   return output.finish();
 }
 

@@ -2,12 +2,15 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
+
 #include "array.hpp"
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/executor.hpp"
 #include "cubemm/cpu/ceilings.hpp"
 #include "cubemm/cpu/isa.hpp"
+#include "library_call.hpp"
 
 namespace cubemm::python {
 
@@ -31,6 +34,14 @@ double measure_bandwidth(nb::handle memory) {
   return cpu::measure_bandwidth({bytes.data, static_cast<size_t>(bytes.cols)});
 }
 
+double seconds_in_library(const nb::callable& call) {
+  double seconds = 0;
+  const std::unique_ptr<double, void (*)(double*)> running(stopwatch = &seconds,
+                                                           [](double*) { stopwatch = nullptr; });
+  call();
+  return seconds;
+}
+
 void bind_machine(nb::module_& module) {
   module.def("set_num_threads", set_num_threads);
   module.def("num_threads", num_threads);
@@ -41,6 +52,7 @@ void bind_machine(nb::module_& module) {
   module.def("kernel_names", cpu::kernel_names);
   module.def("measure_peak", cpu::measure_peak);
   module.def("measure_bandwidth", measure_bandwidth);
+  module.def("seconds_in_library", seconds_in_library);
 }
 
 }  // namespace

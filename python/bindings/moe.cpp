@@ -2,6 +2,7 @@
 
 #include "arguments.hpp"
 #include "cubemm/core/error.hpp"
+#include "library_call.hpp"
 #include "operand.hpp"
 #include "products.hpp"
 
@@ -53,10 +54,7 @@ nb::object call_moe(const nb::tuple& arguments, nb::handle x_object, nb::handle 
   const std::vector<int64_t> ids = ids_array.integers();
   Output output(out, out_dtype, x.shape, x.operand.type(), x.library);
   const View rows = output.rows();
-  {
-    const nb::gil_scoped_release release;
-    layer.moe(x.operand, ids, weights, rows);
-  }
+  call_library([&] { layer.moe(x.operand, ids, weights, rows); });
   return output.finish();
 }
 

@@ -6,6 +6,7 @@
 #include "cubemm/core/error.hpp"
 #include "cubemm/device/limits.hpp"
 #include "cubemm/device/quantize.hpp"
+#include "library_call.hpp"
 #include "operand.hpp"
 
 namespace cubemm::python {
@@ -34,10 +35,7 @@ nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle roundin
   View elements = data.view(format, Fold::kStack);
   elements.cols = values.cols;
   const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
-  {
-    const nb::gil_scoped_release release;
-    quantize(values, elements, scale_codes, rounding);
-  }
+  call_library([&] { quantize(values, elements, scale_codes, rounding); });
   return nb::make_tuple(data.object(), scales.object(), values.cols);
 }
 
@@ -45,17 +43,14 @@ nb::object call_dequantize(nb::handle x) {
   const ImportedOperand imported = import_operand("the tensor", x, Fold::kStack);
   Array out = Array::allocate(imported.library, imported.shape, DType::kFloat32);
   const View values = out.view(DType::kFloat32, Fold::kStack);
-  {
-    const nb::gil_scoped_release release;
-    dequantize(imported.operand, values);
-  }
+  call_library([&] { dequantize(imported.operand, values); });
   return out.object();
 }
 
 PackedWeight call_pack(nb::handle w) {
   const ImportedOperand imported = import_weights("w", w, 2, 3);
-  const nb::gil_scoped_release release;
-  const auto packed = std::make_shared<const PackedWeights>(imported.operand);
+  std::shared_ptr<const PackedWeights> packed;
+  call_library([&] { packed = std::make_shared<const PackedWeights>(imported.operand); });
   return {packed, *packed, imported.shape, imported.library};
 }
 
@@ -69,10 +64,7 @@ nb::object call_unpack(const PackedWeight& w) {
   View elements = data.view(type, Fold::kStack);
   elements.cols = k;
   const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
-  {
-    const nb::gil_scoped_release release;
-    unpack(w.operand, elements, scale_codes);
-  }
+  call_library([&] { unpack(w.operand, elements, scale_codes); });
   return is_mx(type) ? mx_tensor_type()(data.object(), scales.object(), name_of(type), k)
                      : data.object();
 }

@@ -46,7 +46,7 @@ class MoE:
         out_dtype: Any = None,
         out: Array | None = None,
     ) -> Array:
-        """For x [T, H], the weighted sum [T, H] of each token's experts; ids and weights are [T, k].
+        """For x [T, H], each token's weighted sum of experts [T, H]; ids and weights are [T, k].
 
         An id of E or more skips its slot. Between the two products the values are float32, except
         that unrounded bfloat16 `x` keeps them in bfloat16.

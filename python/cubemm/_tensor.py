@@ -106,10 +106,14 @@ def pack(w: list[Any] | tuple[Any, ...]) -> list[PackedWeight]: ...
 @overload
 def pack(w: Weight) -> PackedWeight: ...
 def pack(w: Weight | Sequence[Weight]) -> PackedWeight | list[PackedWeight]:
-    """Copies dense or MX weights, [N, K] or [G, N, K], into the order that the kernels read fastest.
+    """Copies dense or MX weights, [N, K] or [G, N, K], into the order that kernels read fastest.
 
     Products give the same bits with packed and unpacked weights.
     """
     if isinstance(w, list | tuple):
-        return [pack(group) for group in w]
+        return [_pack_one(group) for group in w]
+    return _pack_one(w)
+
+
+def _pack_one(w: Weight) -> PackedWeight:
     return w if isinstance(w, PackedWeight) else _core.pack(w)

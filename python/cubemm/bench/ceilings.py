@@ -10,8 +10,6 @@ import cubemm
 from cubemm import _core
 from cubemm._arrays import Array
 
-_INTEGRAL = {"mxfp4", "mxfp4_e1m2", "mxint8", "int8"}
-
 
 @functools.cache
 def _beyond_the_caches() -> Array:
@@ -35,12 +33,6 @@ class Ceilings:
         peaks = {name: median(s.peaks[name] for s in samples) for name in samples[0].peaks}
         return cls(peaks, median(s.bandwidth for s in samples))
 
-    def peak_for(self, weights: str, activations: str | None) -> float:
-        """The fastest instruction that is exact for these weights and for bfloat16 x, rounded."""
-        exact = {"fp32"}
-        if activations != "int8":
-            exact.add("bf16")
-        if {weights, activations} <= _INTEGRAL:
-            exact.add("int8")
-        exact.add(cubemm.kernel_name("bfloat16", weights, activations).rpartition("_")[2])
-        return max(peak for name, peak in self.peaks.items() if name.rpartition("_")[2] in exact)
+    def peak_for(self, x: str, w: str, activations: str | None) -> float:
+        """Of the fastest instruction that is exact for these types."""
+        return self.peaks[cubemm.kernel_name(x, w, activations)]

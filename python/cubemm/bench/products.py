@@ -103,7 +103,7 @@ class Sweep:
                 errors[index] = max(timing.error, errors[index])
 
         ceilings = Ceilings.median_of(samples[-self.rounds :])
-        peak = ceilings.peak_for(case.layer.format, case.activations)
+        peak = ceilings.peak_for("bfloat16", case.layer.format, case.activations)
         batches = [case.batch(seed) for seed in seeds]
         limits = [max(b.operations / peak, b.bytes_moved / ceilings.bandwidth) for b in batches]
 

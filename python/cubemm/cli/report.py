@@ -81,9 +81,8 @@ def print_products(results: Sequence[ProductResult]) -> None:
     print(f"Roofline share: geometric mean {geometric_mean(shares):.0%}, lowest {min(shares):.0%}")
     for name in dict.fromkeys(name for result in results for name in result.rivals):
         ratios = [result.rivals[name].ratio for result in results if name in result.rivals]
-        print(
-            f"Against {name}: geometric mean {geometric_mean(ratios):.2f}x, lowest {min(ratios):.2f}x"
-        )
+        mean = geometric_mean(ratios)
+        print(f"Against {name}: geometric mean {mean:.2f}x, lowest {min(ratios):.2f}x")
 
 
 def _figures(result: ProductResult) -> dict[str, object]:

@@ -2,19 +2,14 @@
 
 import importlib
 import importlib.util
-import multiprocessing
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import cubemm
 from cubemm.bench.contender import Case, Contender, Timing, time_calls
+from cubemm.bench.process import PeerProcess
 from cubemm.bench.workload import Layer
-
-# Idle OpenMP threads spin for a while, and would take a core from the next contender.
-_SECONDS_TO_FALL_ASLEEP = 0.03
 
 
 @dataclass(frozen=True)
@@ -47,14 +42,11 @@ def _load(name: str, layer: Layer, threads: int) -> None:
 
 
 def _time_loaded(case: Case, seeds: Sequence[int]) -> Timing:
-    time.sleep(_SECONDS_TO_FALL_ASLEEP)
-    timing = time_calls(_loaded[0], case, seeds)
-    time.sleep(_SECONDS_TO_FALL_ASLEEP)
-    return timing
+    return time_calls(_loaded[0], case, seeds)
 
 
 @contextmanager
 def peer_process(name: str, layer: Layer) -> Iterator[Callable[[Case, Sequence[int]], Timing]]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        process.submit(_load, name, layer, cubemm.get_num_threads()).result()
-        yield lambda case, seeds: process.submit(_time_loaded, case, seeds).result()
+    with PeerProcess() as process:
+        process.call(_load, name, layer, cubemm.get_num_threads())
+        yield lambda case, seeds: process.call(_time_loaded, case, seeds)

@@ -35,7 +35,8 @@ class _Ggml:
 
     def __init__(self, layer: Layer, threads: int) -> None:
         spec = importlib.util.find_spec(self.package)
-        assert spec is not None and spec.origin is not None
+        assert spec is not None
+        assert spec.origin is not None
         self._library = ctypes.CDLL(str(Path(spec.origin).parent / "lib" / self.library))
         self._backend = self._call("ggml_backend_cpu_init")
         self._call("ggml_backend_cpu_set_n_threads", self._backend, c_int(threads))

@@ -3,26 +3,22 @@
 from collections.abc import Callable
 
 import ml_dtypes
-import numpy as np
 import torch
 
 from cubemm._arrays import Array
+from cubemm.bench.interfaces import as_tensor
 from cubemm.bench.workload import Batch, Layer
-
-
-def _tensor(array: Array) -> torch.Tensor:
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
 
 
 class GroupedMm:
     def __init__(self, layer: Layer, threads: int) -> None:
         torch.set_num_threads(threads)
         rows = layer.rows().dequantize().astype(ml_dtypes.bfloat16)
-        self._w = _tensor(layer.by_expert(rows).copy()).transpose(1, 2)
+        self._w = as_tensor(layer.by_expert(rows).copy()).transpose(1, 2)
         self._y = torch.empty(0)
 
     def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
-        x, offs = _tensor(batch.grouped_x()), torch.from_numpy(batch.ends)
+        x, offs = as_tensor(batch.grouped_x()), torch.from_numpy(batch.ends)
 
         def call() -> None:
             self._y = torch.nn.functional.grouped_mm(x, self._w, offs=offs)

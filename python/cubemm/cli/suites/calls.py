@@ -1,0 +1,113 @@
+"""The dense and sweep suites."""
+
+import argparse
+import itertools
+from collections.abc import Mapping, Sequence
+from statistics import geometric_mean
+
+from cubemm.bench import draws
+from cubemm.bench.call import Call
+from cubemm.bench.calls import CallResult, installed_peers, time_labelled
+from cubemm.bench.ceilings import Ceilings
+from cubemm.bench.interfaces import INTERFACES, installed_interfaces
+from cubemm.cli import report
+from cubemm.cli.options import positive
+
+# Shorter calls are mostly overhead, which the conversions suite reports.
+_LEAST_MICROSECONDS = 100
+_WORST_SHOWN = 15
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("dense and sweep")
+    group.add_argument("--seed", type=int, default=0, help="draws other shapes")
+    group.add_argument("--count", type=positive, help="shapes of each class or operation")
+    group.add_argument("--interfaces", nargs="+", choices=INTERFACES)
+    for name, choices, suite in (
+        ("classes", tuple(draws.DENSE_CLASSES), "dense"),
+        ("types", draws.DENSE_TYPES, "dense"),
+        ("operations", draws.OPERATIONS, "sweep"),
+    ):
+        group.add_argument(f"--{name}", nargs="+", choices=choices, default=choices, help=suite)
+
+
+def run_dense(options: argparse.Namespace) -> None:
+    labelled = draws.dense_calls(options.seed, options.classes, options.types, options.count or 10)
+    peers = installed_peers() if options.peers != [] else []
+    results, ceilings = _time(labelled, options.interfaces or ["numpy", "c++"], peers, options)
+    if options.chart:
+        from cubemm.bench.charts import draw_dense
+
+        draw_dense([r for r in results if r.interface == results[0].interface], options.chart)
+    _show(results, results, ceilings, options)
+
+
+def run_sweep(options: argparse.Namespace) -> None:
+    labelled = draws.sweep_calls(options.seed, options.operations, options.count or 24)
+    results, ceilings = _time(labelled, options.interfaces or installed_interfaces(), [], options)
+    _show(results, [r for r in results if r.microseconds > _LEAST_MICROSECONDS], ceilings, options)
+
+
+def _time(
+    labelled: Mapping[str, Sequence[Call]],
+    interfaces: Sequence[str],
+    peers: Sequence[str],
+    options: argparse.Namespace,
+) -> tuple[list[CallResult], Ceilings]:
+    samples: list[Ceilings] = []
+    timed = time_labelled(labelled, interfaces, peers, options.rounds, samples)
+    results = list(itertools.chain(*report.collect(timed, len(labelled))))
+    return results, Ceilings.median_of(samples)
+
+
+def _show(
+    results: Sequence[CallResult],
+    counted: Sequence[CallResult],
+    ceilings: Ceilings,
+    options: argparse.Namespace,
+) -> None:
+    if options.json:
+        report.print_json(ceilings=ceilings, calls=results)
+        return
+    report.print_machine(ceilings)
+    if not counted:
+        print(f"No call took over {_LEAST_MICROSECONDS} microseconds.")
+        return
+    groups: dict[tuple[str, str], list[CallResult]] = {}
+    for result in counted:
+        groups.setdefault((result.label, result.interface), []).append(result)
+    groups["all", "all"] = list(counted)
+    report.print_table(
+        [
+            {"calls": label, "interface": interface} | _summary(group)
+            for (label, interface), group in groups.items()
+        ]
+    )
+    print("The worst calls:")
+    worst = sorted(counted, key=lambda result: result.ratio or result.roofline_share)
+    report.print_table(
+        [
+            {"call": result.call, "interface": result.interface}
+            | {"microseconds": f"{result.microseconds:.1f}"}
+            | {"roofline": f"{result.roofline_share:.0%}", "error": f"{result.error:.0e}"}
+            | ({"peer": result.best_peer, "ratio": f"{result.ratio:.2f}x"} if result.ratio else {})
+            for result in worst[:_WORST_SHOWN]
+        ]
+    )
+
+
+def _summary(results: Sequence[CallResult]) -> dict[str, str]:
+    """Geometric means. A call that the caches speed up counts as no more than its roofline."""
+    shares = [min(result.roofline_share, 1) for result in results]
+    summary = {
+        "roofline\nmean": f"{geometric_mean(shares):.0%}",
+        "roofline\nlowest": f"{min(shares):.0%}",
+        "largest\nerror": f"{max(result.error for result in results):.0e}",
+    }
+    if ratios := [result.ratio for result in results if result.ratio]:
+        summary |= {
+            "ratio\nmean": f"{geometric_mean(ratios):.2f}x",
+            "ratio\nlowest": f"{min(ratios):.2f}x",
+            "peer's\nerror": f"{max(result.peer_error or 0 for result in results):.0e}",
+        }
+    return summary

@@ -1,0 +1,66 @@
+"""The projection and models suites."""
+
+import argparse
+import math
+
+import cubemm
+from cubemm.bench.ceilings import Ceilings
+from cubemm.bench.peers import PEERS
+from cubemm.bench.products import Sweep
+from cubemm.bench.workload import MODELS, PROJECTIONS, ROUTINGS
+from cubemm.cli import report
+from cubemm.cli.options import positive, token_count
+
+_AXES = {
+    "models": tuple(MODELS),
+    "projections": PROJECTIONS,
+    "formats": cubemm.FORMATS,
+    "activations": ("exact", "same", "int8", *cubemm.FORMATS),
+    "routings": ROUTINGS,
+}
+_SUITES = {
+    "projection": Sweep(activations=("exact", "int8")),
+    "models": Sweep(tuple(MODELS), PROJECTIONS, ("mxfp4", "mxfp8"), ("exact", "same"), ROUTINGS),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("projection and models")
+    for axis, choices in _AXES.items():
+        group.add_argument(f"--{axis}", nargs="+", choices=choices, help="replaces the suite's")
+    group.add_argument("--tokens", nargs="+", type=token_count, help="replaces the suite's")
+    group.add_argument("--unpacked", action="store_true", help="also time mapped, unpacked weights")
+    group.add_argument("--max-mib", type=positive, help="drop experts to fit the weights in this")
+
+
+def run(options: argparse.Namespace) -> None:
+    installed = [name for name, peer in PEERS.items() if peer.is_installed()]
+    peers = options.peers
+    if peers is None:
+        peers = installed if options.suite == "projection" else []
+    if missing := [name for name in peers if name not in installed]:
+        raise ValueError(f"{missing[0]} is not installed; see docs/performance.md")
+    suite = _SUITES[options.suite]
+    axes = {axis: getattr(options, axis) or getattr(suite, axis) for axis in (*_AXES, "tokens")}
+    sweep = Sweep(
+        **axes,
+        peers=peers,
+        unpacked=options.unpacked,
+        rounds=options.rounds,
+        max_bytes=options.max_mib and options.max_mib * 2**20,
+    )
+    samples: list[Ceilings] = []
+    results = report.collect(sweep.run(samples), math.prod(map(len, axes.values())))
+    ceilings = Ceilings.median_of(samples)
+    absent = [name for name in PEERS if name not in installed]
+    if options.chart:
+        from cubemm.bench.charts import draw_products
+
+        draw_products(results, options.chart)
+    if options.json:
+        report.print_json(ceilings=ceilings, products=results, peers_not_installed=absent)
+        return
+    report.print_machine(ceilings)
+    report.print_products(results)
+    if absent:
+        print(f"Peers not installed: {', '.join(absent)}")
