@@ -2,6 +2,7 @@
 
 import contextlib
 
+from cubemm.torch._attention import ATTENTION, attend
 from cubemm.torch._convert import convert
 from cubemm.torch._experts import BACK_END, experts_forward
 from cubemm.torch._frozen import FrozenWeight
@@ -21,6 +22,10 @@ __all__ = [
 ]
 
 with contextlib.suppress(ImportError):  # the operators and modules work without transformers
+    from transformers import AttentionInterface, AttentionMaskInterface
     from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+    from transformers.masking_utils import eager_mask
 
     ALL_EXPERTS_FUNCTIONS.register(BACK_END, experts_forward)
+    AttentionInterface.register(ATTENTION, attend)
+    AttentionMaskInterface.register(ATTENTION, eager_mask)
