@@ -101,12 +101,14 @@ def test_quantize_refuses_and_changes_nothing(run, dense, tmp_path):
     (tmp_path / "link").symlink_to(dense)
     tiny_models.save_dense(tmp_path / "gpt2", "gpt2")
     tiny_models.save_dense(tmp_path / "oss", "gpt_oss")
+    tiny_models.save_dense(tmp_path / "llama4", "llama4_text")
     before = contents(tmp_path)
     for output in ("dense", "link", "mx", ".", "dense/config.json"):
         assert "already exists" in run(f"quantize dense {output}", 1)
     assert "is already mxfp4" in run("quantize mx again", 1)
     assert "matches no linear" in run("quantize dense new --ignore typo", 1)
     assert "nothing to quantise" in run("quantize gpt2 new", 1)
+    assert "experts of an unsupported kind" in run("quantize llama4 new", 1)
     assert "expected mxfp4" in run("quantize oss new --format mxfp8", 1)
     assert contents(tmp_path) == before
 

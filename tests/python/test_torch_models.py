@@ -110,6 +110,28 @@ def test_dense_checkpoints_match_transformers(tmp_path, model_type):
     assert_close(logits(model), logits(dequantized(folder)))
 
 
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_fused_attention_with_padding_a_cache_and_a_window(gpt_oss, cache):
+    model, reference = from_pretrained(gpt_oss, dtype="float32"), dequantized(gpt_oss)
+    mask = torch.arange(9) >= torch.tensor([[0], [6]])
+    options = {"max_new_tokens": 3, "return_dict_in_generate": True, "output_logits": True}
+    ours, theirs = (
+        m.generate(TOKENS, attention_mask=mask, cache_implementation=cache, **options).logits
+        for m in (model, reference)
+    )
+    assert model.config._attn_implementation != reference.config._attn_implementation
+    assert_close(torch.stack(ours), torch.stack(theirs))
+
+
+@torch.no_grad()
+def test_attention_weights_are_there_on_request(gpt_oss):
+    expected = dequantized(gpt_oss)(TOKENS, output_attentions=True).attentions[1]
+    asked = from_pretrained(gpt_oss, dtype="float32")(TOKENS, output_attentions=True)
+    configured = from_pretrained(gpt_oss, dtype="float32", output_attentions=True)(TOKENS)
+    for output in (asked, configured):
+        assert_close(output.attentions[1], expected)
+
+
 def test_quark_names(qwen, tmp_path):
     def rename(tensors):
         for name in list(tensors):
@@ -211,6 +233,11 @@ def rounded_copy(model, format):
             rows = parameter.data.mT if transposed else parameter.data
             rows.copy_(cubemm.quantize(rows, format).dequantize())
     return model
+
+
+def test_experts_stored_as_one_named_weight(tmp_path):
+    model = from_pretrained(quantized(tmp_path, "granitemoe"), dtype=torch.float32)
+    assert_close(logits(model), logits(rounded_copy(tiny_models.build("granitemoe"), "mxfp4")))
 
 
 @pytest.mark.parametrize("format", ["mxfp4", "mxint8", None])

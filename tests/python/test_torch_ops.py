@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import cubemm
 import cubemm.torch
@@ -140,6 +141,14 @@ def test_one_compiled_graph_serves_every_weight_and_row_count():
             ours = with_gradients(lambda x: compiled(layer, x, offs), x)  # noqa: B023
         eager = with_gradients(lambda x: function(layer, x, offs), x)  # noqa: B023
         torch.testing.assert_close(ours, eager, rtol=0, atol=0)
+
+
+@torch.no_grad()
+def test_tracing_with_real_tensors_records_the_product():
+    layer = Linear(frozen_and_dense("mxfp4", 16, 64)[0])
+    example, x = torch.randn(2, 3, 64)
+    assert torch.equal(make_fx(layer)(example)(x), layer(x))
+    assert torch.equal(torch.export.export(layer, (example,)).module()(x), layer(x))
 
 
 def test_a_weight_lives_as_long_as_its_layer_or_a_pending_backward_pass():

@@ -25,6 +25,8 @@ _SETTINGS = {
     "gpt_oss": _EXPERTS | {"intermediate_size": 64, "sliding_window": 4, "swiglu_limit": 1.5},
     "qwen3_moe": {"num_experts_per_tok": 2, "num_experts": 4, "moe_intermediate_size": 96},
     "mixtral": _EXPERTS | {"intermediate_size": 96},
+    "granitemoe": _EXPERTS | {"intermediate_size": 96},
+    "llama4_text": _EXPERTS | {"intermediate_size": 96, "intermediate_size_mlp": 96},
     "llama": {"intermediate_size": 96, "tie_word_embeddings": True, "attention_bias": True},
 }
 

@@ -15,7 +15,12 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 def is_traced(x: Tensor) -> bool:
     """If not, a call skips the dispatcher, which takes longer than a small product."""
-    return bool(torch.compiler.is_compiling() or type(x) is not Tensor or torch.jit.is_tracing())
+    return bool(
+        torch.compiler.is_compiling()
+        or type(x) is not Tensor
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    )
 
 
 def linear(

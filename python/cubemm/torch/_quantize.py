@@ -42,6 +42,10 @@ class Quantizer:
         self._is_gpt_oss = self._plan.config.model_type == "gpt_oss"
         if self._is_gpt_oss and format != "mxfp4":
             raise ValueError(f"the format is {format}; expected mxfp4, the only one gpt-oss has")
+        for name, target in self._plan.targets.items():
+            entry = checkpoint.entries[name]
+            if ".experts." in target and len(entry.shape) == 3 and target not in self._plan.slots:
+                raise entry.error("holds experts of an unsupported kind, with no back end for them")
         chosen = [s for s in self._plan.sources.values() if self._is_chosen(s, ignore)]
         if not chosen:
             raise ValueError(
@@ -83,6 +87,7 @@ class Quantizer:
         write_json(
             folder / CONFIG, self._checkpoint.config | {"quantization_config": self._scheme()}
         )
+        Plan(Checkpoint(folder))  # checks that it loads
         return results
 
     def _convert_shard(
@@ -143,8 +148,8 @@ class Quantizer:
 
 
 def _linear_layers(entry: Entry, source: Source) -> dict[str, tuple[Any, ...]]:
-    """compressed-tensors knows only linear layers, so a stack is cut into each expert's."""
-    if len(entry.shape) == 2:
+    """compressed-tensors knows only linear layers, so a bare stack is cut into each expert's."""
+    if entry.name.endswith(".weight"):
         return {entry.name.removesuffix(".weight"): (slice(None),)}
     experts, n, _ = source.slot.shape
     prefix, rows = entry.name.rpartition(".")[0], n // len(source.projections)
