@@ -4,6 +4,7 @@
 
 namespace cubemm::python {
 
+void bind_cube(nanobind::module_& module);
 void bind_linear(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
 

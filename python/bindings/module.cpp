@@ -68,4 +68,5 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_tensors(module);
   bind_linear(module);
+  bind_cube(module);
 }

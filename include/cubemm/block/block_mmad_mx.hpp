@@ -36,11 +36,20 @@ inline void check(const MxMmadParams& params) {
     fail(name, " is ", value, "; expected a positive multiple of ", of, " (", unit, ")");
   };
   require_multiple("baseK", base_k, "MXFP_DIVISOR_SIZE", MXFP_DIVISOR_SIZE);
-  require_multiple("kAL1", a_window, "baseK", base_k);
-  require_multiple("kBL1", b_window, "baseK", base_k);
+  require_multiple("kAL1", a_window, "MXFP_DIVISOR_SIZE", MXFP_DIVISOR_SIZE);
+  require_multiple("kBL1", b_window, "MXFP_DIVISOR_SIZE", MXFP_DIVISOR_SIZE);
   const auto [inner, outer] = std::minmax(a_window, b_window);
   require_multiple("the larger of kAL1 and kBL1", outer, "the smaller", inner);
   require_multiple("scaleKL1", scale_window, "the larger of kAL1 and kBL1", outer);
+}
+
+inline BlockTiling tiling_of(const MxMmadParams& params, FullLoad full_load) {
+  check(params);
+  const auto& [base_m, base_n, base_k] = params.l0TileShape;
+  const auto& [a_window, b_window, scale_window] = params.l1Params;
+  const int l0c_stages = params.enableL0cPingPong ? kPingPong : 1;
+  return {base_m,   base_n,       base_m,    base_n,     base_k,    a_window,
+          b_window, scale_window, kPingPong, l0c_stages, full_load, params.isBias};
 }
 
 template <Engine E>
@@ -68,11 +77,9 @@ class BlockMmadMx {
 
   /// The same with a new tiling, since one call mixes small and large groups.
   void UpdateParamsForNextProblem(const GemmShape& problemShape, const MmadParams& params) {
-    check(params);
-    const auto& [base_m, base_n, base_k] = params.l0TileShape;
-    const auto& [a_window, b_window, scale_window] = params.l1Params;
-    loop_.configure({base_m, base_n, base_m, base_n, base_k, a_window, b_window, scale_window,
-                     kPingPong, l0c_stages_, full_load_, params.isBias});
+    BlockTiling tiling = tiling_of(params, full_load_);
+    tiling.l0c_stages = l0c_stages_;
+    loop_.configure(tiling);
     problem_ = problemShape;
   }
 

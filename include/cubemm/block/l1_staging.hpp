@@ -73,9 +73,7 @@ struct Sources {
 template <Engine E>
 class SharedRing {
  public:
-  static constexpr int kMaxStages = 4;
-
-  explicit SharedRing(E& engine) : engine_(engine), ring_(engine, 0, kMaxStages) {}
+  explicit SharedRing(E& engine) : engine_(engine), ring_(engine, 0, kMaxL1Stages) {}
 
   void reset(int stages) { ring_.reset(stages); }
   void unload() { is_loaded_ = false; }
@@ -105,7 +103,7 @@ class SharedRing {
   /// False if the operand is still there. Otherwise waits for the readers of the one before.
   bool begin_full_load() {
     if (is_loaded_) return false;
-    const Event all_read{Pipe::kMte1, Pipe::kMte2, kMaxStages};
+    const Event all_read{Pipe::kMte1, Pipe::kMte2, kMaxL1Stages};
     engine_.set_flag(all_read);
     engine_.wait_flag(all_read);
     is_loaded_ = true;

@@ -45,6 +45,8 @@ struct BasicSchedulerParams {
   uint32_t innerBatch = 1;
   /// Tile rows that the scan walks together. With 1 it runs along N, row by row.
   uint32_t windowLength = 4;
+
+  bool is_slice() const { return srcNdStride != 1 && sliceM != 0; }
 };
 
 template <class ProblemShape_ = Shape4, int64_t FullLoadMode_ = 0>
@@ -169,7 +171,7 @@ class BlockSchedulerMatmulBasic {
   int64_t GetSplitSingleK() const { return round_k_; }
   int64_t GetSplitSingleKRound() const { return k_ == 0 ? 1 : ceil_div(k_, round_k_); }
 
-  bool IsSlice() const { return params_.srcNdStride != 1 && params_.sliceM != 0; }
+  bool IsSlice() const { return params_.is_slice(); }
   bool Gethf32Flag() const { return params_.isHf32 > 0; }
   uint64_t GetL1BuferNum_() const { return std::max<uint64_t>(params_.l1BufferNum, 1); }
   Shape4 GetTileL1Shape() const { return {params_.mL1, params_.nL1, params_.kL1, 1}; }

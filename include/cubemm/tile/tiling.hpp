@@ -41,5 +41,6 @@ struct BlockTiling {
 };
 
 inline constexpr int kPingPong = 2;
+inline constexpr int kMaxL1Stages = 4;
 
 }  // namespace cubemm

@@ -1,0 +1,39 @@
+#include "cubemm/launch/context.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "cubemm/core/error.hpp"
+#include "cubemm/core/executor.hpp"
+
+namespace cubemm {
+
+BlockContext& block_context() {
+  thread_local BlockContext context;
+  return context;
+}
+
+void run_in_context(const BlockContext& context, const std::function<void()>& kernel) {
+  struct Restore {
+    BlockContext outer = block_context();
+    ~Restore() { block_context() = outer; }
+  } const restore;
+  block_context() = context;
+  kernel();
+}
+
+void for_each_block(int64_t blocks, const std::function<void(int64_t)>& task) {
+  std::atomic<int64_t> next = 0;
+  run_workers(static_cast<int>(std::min<int64_t>(blocks, num_threads())), [&](int /*worker*/) {
+    for (int64_t block = next++; block < blocks; block = next++) task(block);
+  });
+}
+
+void cpu::launch_kernel(int64_t blocks, const std::function<void()>& kernel, SumOrder order) {
+  if (blocks < 1) fail("the launch has ", blocks, " blocks; expected 1 or more");
+  for_each_block(blocks, [&](int64_t block) {
+    run_in_context({.index = block, .count = blocks, .sum_order = order}, kernel);
+  });
+}
+
+}  // namespace cubemm
