@@ -1,10 +1,15 @@
-# Each instruction set is one source file with its own flags. src/cpu/x86_features.hpp checks for
-# the same features at run time.
+# Each instruction set is one source file with its own flags. src/cpu/*_features.hpp check for the
+# same features at run time.
 set(CUBEMM_ISAS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND CUBEMM_ISAS avx2 avx_vnni avx512 avx512_vnni avx512_bf16)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
+  list(APPEND CUBEMM_ISAS neon neon_dot neon_bf16)
 endif()
 
+set(flags_portable -DCUBEMM_PORTABLE) # every 64-bit Arm compiler has NEON switched on
+set(flags_neon_dot -march=armv8.2-a+dotprod)
+set(flags_neon_bf16 -march=armv8.2-a+dotprod+bf16)
 set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)

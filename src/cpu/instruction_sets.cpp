@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "cpu/arm_features.hpp"
 #include "cpu/x86_features.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/cpu/isa.hpp"
@@ -12,10 +13,11 @@
 namespace cubemm::cpu {
 
 // Defined under isa/.
-extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows;
+extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
 extern const Family kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
     kAvxVnniDenseInt8, kAvxVnniInt8, kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8,
     kVnniInt8, kVbmiInt8, kAvx512Bf16;
+extern const Family kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, kNeonBf16;
 
 namespace {
 
@@ -32,6 +34,12 @@ constexpr std::array kInstructionSets{
                    &kVnniInt8},
     InstructionSet{"avx512_bf16", has_avx512_bf16, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
                    &kVbmiInt8, &kAvx512Bf16},
+#elif defined(__aarch64__)
+    InstructionSet{"neon", has_neon, &kNeonRows, &kNeonFp32, &kNeonDenseInt8},
+    InstructionSet{"neon_dot", has_neon_dot, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
+                   &kNeonDotInt8},
+    InstructionSet{"neon_bf16", has_neon_bf16, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
+                   &kNeonDotInt8, &kNeonBf16},
 #endif
 };
 

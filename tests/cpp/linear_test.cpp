@@ -1,39 +1,23 @@
 // The C++ interface. tests/python covers the numerics in depth.
-#include <cstdlib>
-
 #include "exact_problem.hpp"
+#include "matrix.hpp"
 
 namespace cubemm::test {
 namespace {
 
-constexpr std::array kFormats{DType::kE2M1, DType::kE1M2, DType::kE4M3, DType::kE5M2,
-                              DType::kMxInt8};
-
-TEST(Linear, ChoosesTheInstructionSetOfTheCpu) {
-  const char* expected = std::getenv("EXPECTED_ISA");
-  EXPECT_EQ(cpu::available_isas().front(), "portable");
-  if (expected != nullptr) {
-    EXPECT_EQ(cpu::current_isa(), expected);
-  }
-}
-
-TEST(Linear, EveryFormatPackedOrNot) {
-  for_each_isa([] {
-    for (const DType format : kFormats) {
-      for (const int64_t rows : {1, 11, 35}) {
-        ExactProblem p(rows, 70, 97, format);
-        const PackedWeights packed = pack(p.w);
-        const MxTensor mx_x = quantize(p.x_view(), DType::kE2M1);
-        for (const Operand& w : {Operand(p.w), Operand(packed)}) {
-          for (const Operand& x : {Operand(p.x_view()), Operand(mx_x)}) {
-            std::ranges::fill(p.y, NAN);
-            linear(x, w, p.y_view(), {.bias = p.bias_view(), .activations = format});
-            EXPECT_EQ(p.y, p.expected()) << name_of(format) << ", " << rows << " rows";
-          }
-        }
+TEST(Linear, AnyRowsOfPackedWeights) {
+  const Matrix x = Matrix::random(DType::kBFloat16, 3, 70);
+  for (const DType type : {DType::kE2M1, DType::kE4M3, DType::kBFloat16}) {
+    const Matrix w = Matrix::random(type, 150, 70);
+    const PackedWeights packed = pack(w);
+    for_each_isa([&] {
+      for (const auto& [first, count] : {std::pair{1, 2}, {60, 70}, {64, 16}, {149, 1}}) {
+        const Matrix y(DType::kFloat32, 3, count);
+        linear(x, Operand(packed).slice_rows(first, count), y.view());
+        EXPECT_TRUE(Expected(x, Operand(w).slice_rows(first, count)).matches(y.view())) << first;
       }
-    }
-  });
+    });
+  }
 }
 
 TEST(Linear, GroupsOfCheckpointBytes) {

@@ -122,6 +122,9 @@ KERNELS = {
     "avx512": "avx512_fp32 avx512_fp32 avx512_int8 avx512_int16",
     "avx512_vnni": "avx512_fp32 avx512_fp32 avx512_vnni_int8 avx512_vnni_dense_int8",
     "avx512_bf16": "avx512_fp32 avx512_bf16 avx512_vbmi_int8 avx512_vnni_dense_int8",
+    "neon": "neon_fp32 neon_fp32 neon_fp32 neon_int16",
+    "neon_dot": "neon_fp32 neon_fp32 neon_dot_int8 neon_dot_dense_int8",
+    "neon_bf16": "neon_fp32 neon_bf16 neon_dot_int8 neon_dot_dense_int8",
 }
 
 

@@ -5,7 +5,7 @@
 //   widen_bytes, widen_words               load kLanes 8- or 16-bit integers
 //   store_bytes, store_words               the reverse
 //   widen_signed_bytes                     load 2 kLanes int8 as int16
-//   widen_halves, store_halves,            fp16, with CUBEMM_HAS_F16C
+//   widen_halves, store_halves,            fp16, with CUBEMM_HAS_HALVES
 //   widen_half_of_pairs
 //   multiply_add                           fused where the hardware can
 //   subtract_to_zero                       saturating, on words
@@ -15,6 +15,8 @@
 //   look_up_words<kShift>                  by the four bits at kShift in each word
 //   any_zero_byte
 //   Int8Sum                                with CUBEMM_HAS_INT8_SUM
+//   dot_int8                               with CUBEMM_HAS_INT8_DOT; four byte products in a lane,
+//                                          of unsigned weights unless CUBEMM_HAS_SIGNED_WEIGHTS
 //   dot_bf16                               with CUBEMM_HAS_BF16_DOT
 #pragma once
 
@@ -22,6 +24,8 @@
 #include "cpu/simd/atoms/avx512.hpp"
 #elif defined(__AVX2__)
 #include "cpu/simd/atoms/avx2.hpp"
+#elif defined(__aarch64__) && !defined(CUBEMM_PORTABLE)
+#include "cpu/simd/atoms/neon.hpp"
 #else
 #include "cpu/simd/atoms/portable.hpp"
 #endif

@@ -197,8 +197,28 @@ struct Int16Pairs {
   }
 };
 
-/// What makes an integral format's values unsigned, as the int8 instructions need.
+/// The bits to flip in a signed byte for the int8 instructions, which may want unsigned weights.
+#if defined(CUBEMM_HAS_SIGNED_WEIGHTS)
+inline constexpr uint32_t kQuadFlip = 0;
+#else
+inline constexpr uint32_t kQuadFlip = kInt8Flip;
+#endif
+
+/// Packed int8, whose sign bits are flipped, to signed quads.
+struct SignedQuads {
+  using Plain = SignedQuads;
+  static constexpr bool kHasScales = false;
+  static constexpr int kParts = 1;
+
+  template <int>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    return word ^ kInt8Flip;
+  }
+};
+
+/// What makes an integral format's values unsigned, where the int8 instructions need that.
 constexpr int unsigned_offset(DType format) {
+  if (kQuadFlip == 0) return 0;
   const MxFormat& element = mx_format(format);
   return element.twos_complement ? 128 : static_cast<int>(element.units(element.largest_code));
 }
@@ -217,7 +237,7 @@ struct Quads {
   CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    if constexpr (mx_format(kFormat).twos_complement) return word ^ kInt8Flip;
+    if constexpr (mx_format(kFormat).twos_complement) return word ^ kQuadFlip;
     return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
 };

@@ -81,11 +81,13 @@ struct Int16Dot : DotDefaults {
 struct QuadDot : DotDefaults {
   using Sum = U32;
   template <DType>
-  using Decoder = Decoded;
+  using Decoder = std::conditional_t<kQuadFlip == 0, SignedQuads, Decoded>;
   static constexpr int kBlockLength = 2 * kMxBlock;
   static constexpr int kSteps = kBlockLength / 4;
   static constexpr int kBlockBytes = kBlockLength;
-  static constexpr uint32_t kWeightFlip = kInt8Flip;
+  static constexpr uint32_t kWeightFlip = kQuadFlip;
+  static constexpr int kDecodingSums = kSumRegisters;
+  static constexpr int kMostDecodingRows = INT32_MAX;
 
   static constexpr bool takes(DType type) { return type == DType::kInt8; }
   template <DType>

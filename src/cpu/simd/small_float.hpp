@@ -69,7 +69,7 @@ class SmallFloat {
   int32_t smallest_normal_;
 };
 
-#if !defined(CUBEMM_HAS_F16C)
+#if !defined(CUBEMM_HAS_HALVES)
 inline constexpr MxFormat kHalf{"float16", 16, 10, -14, 15, 0x7bff, /*has_infinity=*/true};
 
 CUBEMM_INLINE F32 widen_halves(const void* from) {

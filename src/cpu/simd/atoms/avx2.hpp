@@ -4,7 +4,7 @@
 
 #include "cpu/simd/atoms/unmasked.hpp"
 
-#define CUBEMM_HAS_F16C
+#define CUBEMM_HAS_HALVES
 #define CUBEMM_HAS_INT8_SUM
 
 namespace cubemm::cpu {
@@ -84,4 +84,4 @@ CUBEMM_INLINE void dot_int8(U32& sum, U32 weights, U32 activations) {
 }  // namespace
 }  // namespace cubemm::cpu
 
-#include "cpu/simd/atoms/x86_int8_sum.hpp"
+#include "cpu/simd/atoms/int8_sum.hpp"

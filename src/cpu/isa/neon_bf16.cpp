@@ -1,0 +1,7 @@
+#include "cpu/simd/family.hpp"
+
+namespace cubemm::cpu {
+
+extern constinit const Family kNeonBf16 = vector_family<Bf16Dot>("neon_bf16");
+
+}  // namespace cubemm::cpu

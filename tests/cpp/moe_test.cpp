@@ -1,0 +1,88 @@
+#include "exact_problem.hpp"
+#include "matrix.hpp"
+
+namespace cubemm::test {
+namespace {
+
+constexpr int64_t kExperts = 2;
+constexpr int64_t kHidden = 40;
+constexpr int64_t kInner = 21;
+constexpr int64_t kTokens = 3;
+constexpr int64_t kTopK = 2;
+constexpr float kLimit = 3;
+
+double gated(Gating gating, std::span<const double> sums, int64_t index) {
+  const bool alternates = gating == Gating::kGptOss;
+  const double gate = std::min<double>(sums[alternates ? 2 * index : index], kLimit);
+  const double up =
+      std::clamp<double>(sums[alternates ? 2 * index + 1 : kInner + index], -kLimit, kLimit);
+  return alternates ? gate / (1 + std::exp(-1.702 * gate)) * (up + 1)
+                    : gate / (1 + std::exp(-gate)) * up;
+}
+
+class Moe : public testing::Test {
+ protected:
+  static std::vector<Operand> experts_of(const Operand& all) {
+    const int64_t rows = all.rows() / kExperts;
+    return {all.slice_rows(0, rows), all.slice_rows(rows, rows)};
+  }
+
+  Expected definition(Gating gating) const {
+    Expected expected;
+    expected.cols = kHidden;
+    expected.values.resize(kTokens * kHidden);
+    expected.bounds.resize(kTokens * kHidden, 1e-3);
+    for (int64_t slot = 0; slot < kTokens * kTopK; ++slot) {
+      const int64_t token = slot / kTopK;
+      const int64_t expert = ids[slot];
+      if (expert >= kExperts) continue;
+      const Expected sums(Operand(x).slice_rows(token, 1), experts_of(gate_up)[expert],
+                          gate_up_bias.view().slice_rows(expert, 1));
+      std::vector<double> inner(kInner);
+      for (int64_t i = 0; i < kInner; ++i) inner[i] = gated(gating, sums.values, i);
+      const Expected output(inner, 1, experts_of(down)[expert],
+                            down_bias.view().slice_rows(expert, 1));
+      for (int64_t i = 0; i < kHidden; ++i) {
+        expected.values[token * kHidden + i] += shares[slot] * output.values[i];
+      }
+    }
+    return expected;
+  }
+
+  Matrix x = Matrix::random(DType::kFloat32, kTokens, kHidden);
+  Matrix gate_up = Matrix::random(DType::kE2M1, kExperts * 2 * kInner, kHidden);
+  Matrix down = Matrix::random(DType::kBFloat16, kExperts* kHidden, kInner);
+  Matrix gate_up_bias = Matrix::random(DType::kFloat16, kExperts, 2 * kInner);
+  Matrix down_bias = Matrix::random(DType::kFloat32, kExperts, kHidden);
+  std::vector<int64_t> ids{1, 0, 1, 1, kExperts, 0};
+  std::vector<float> shares{0.5F, 0.25F, 1, -2, NAN, 0.75F};
+};
+
+TEST_F(Moe, MatchesItsDefinition) {
+  for (const Gating gating : {Gating::kSwiGlu, Gating::kGptOss}) {
+    const Expected expected = definition(gating);
+    for_each_isa([&] {
+      const PackedWeights packed = pack(gate_up);
+      for (const Operand& weights : {Operand(gate_up), Operand(packed)}) {
+        const MoE layer(experts_of(weights), experts_of(down),
+                        {gating, kLimit, gate_up_bias.view(), down_bias.view()});
+        const Matrix y(DType::kFloat32, kTokens, kHidden);
+        layer(x, ids, view(shares.data(), kTokens, kTopK), y.view());
+        EXPECT_TRUE(expected.matches(y.view()));
+      }
+    });
+  }
+}
+
+TEST_F(Moe, RefusesBadRoutingBeforeWriting) {
+  const MoE layer(experts_of(gate_up), experts_of(down));
+  const Matrix y(DType::kFloat32, kTokens, kHidden);
+  const ConstView weights = view(shares.data(), kTokens, kTopK);
+  EXPECT_THROW(layer(x, std::span(ids).first(5), weights, y.view()), ValueError);
+  ids.back() = -1;
+  EXPECT_THROW(layer(x, ids, weights, y.view()), ValueError);
+  EXPECT_TRUE(y == Matrix(DType::kFloat32, kTokens, kHidden));
+}
+
+}  // namespace
+}  // namespace cubemm::test
