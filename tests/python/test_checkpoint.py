@@ -161,10 +161,17 @@ def test_missing_shard(shards, tmp_path, complaint):
     assert f"{shards[1]} is missing" in complaint(tmp_path)
 
 
-@pytest.mark.parametrize("kept", [0, 5, 20, -1])
-def test_truncated_shard(shards, tmp_path, complaint, kept):
+@pytest.mark.parametrize("kept", [0, 5, 20])
+def test_truncated_header(shards, tmp_path, complaint, kept):
     shards[0].write_bytes(shards[0].read_bytes()[:kept])
     assert f"{shards[0]}, which holds q.weight_packed, is truncated" in complaint(tmp_path)
+
+
+@pytest.mark.parametrize(("lost", "tensor"), [(1, "c"), (16, "c"), (17, "b"), (48, "a")])
+def test_truncated_tensor(save, complaint, lost, tensor):
+    file = save({name: torch.ones(4) for name in "abc"})
+    file.write_bytes(file.read_bytes()[:-lost])
+    assert complaint(file) == f"cubemm: {file} is truncated: it ends before {tensor} does"
 
 
 @pytest.mark.parametrize("kept", [0, 3, 30, -40])

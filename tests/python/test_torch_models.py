@@ -182,6 +182,7 @@ def without(*prefixes):
         ({"moe_intermediate_size": 64}, r"safetensors: .*_proj.weight has shape .* implies"),
         ({"num_local_experts": 3}, r"safetensors: .*mlp.gate.weight has shape \[4, 64\]"),
         ({"model_type": "novel"}, "config.json: model_type is 'novel'"),
+        ({"hidden_act": "SILU"}, "config.json does not .* 'SILU' is unknown"),
         ({"hidden_size": "wide"}, "config.json does not describe a qwen3_moe model"),
     ],
 )

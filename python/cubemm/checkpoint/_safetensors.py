@@ -1,5 +1,6 @@
 """Safetensors shards, read as PyTorch tensors: the package gives NumPy no 8-bit floats."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ from cubemm._tensor import BLOCK, MXTensor
 from cubemm.checkpoint._entry import Entry
 from cubemm.checkpoint._layouts import SQUARE, Parts, pair_parts
 
+_LARGEST_HEADER = 100_000_000  # the format's limit
 # The header's codes, as a type's name and bits.
 _TYPES = {
     "BOOL": ("bool", 8),
@@ -52,8 +54,24 @@ def _open(file: Path, indexed: list[str] | None = None) -> Any:
     try:
         return safe_open(file, "pt")
     except SafetensorError as error:
+        if cut := _first_cut_tensor(file):
+            raise ValueError(f"{file} is truncated: it ends before {cut} does") from None
         holding = f", which holds {indexed[0]}," if indexed else ""
         raise ValueError(f"{file}{holding} is truncated or not safetensors: {error}") from None
+
+
+def _first_cut_tensor(file: Path) -> str | None:
+    """The package says only that a file is incomplete. None if the header itself is damaged."""
+    with file.open("rb") as stream:
+        header_bytes = int.from_bytes(stream.read(8), "little")
+        text = stream.read(min(header_bytes, _LARGEST_HEADER))
+    present = file.stat().st_size - 8 - header_bytes
+    try:
+        header = json.loads(text)
+        ends = [(t["data_offsets"][1], name) for name, t in header.items() if name != "__metadata__"]
+        return str(min(tensor for tensor in ends if tensor[0] > present)[1])
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
 
 
 def _list_tensors(file: Path, indexed: list[str] | None) -> list[Entry]:

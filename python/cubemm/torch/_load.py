@@ -140,5 +140,7 @@ def _read_experts(
     names = [source.by_expert[name][expert].name for expert in experts for name in projections]
     weights = [_narrowed(weight, dtype) for weight in checkpoint.read(names)]
     if mmap:
+        if source.entries[0].is_mx:  # each call looks at every expert, and NumPy's are quicker
+            weights = [map_parts(torch.Tensor.numpy, weight) for weight in weights]
         return [weights[first :: len(projections)] for first in range(len(projections))]
     return [map_parts(lambda *parts: torch.cat(parts).unflatten(0, (len(experts), -1)), *weights)]

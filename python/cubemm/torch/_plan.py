@@ -140,7 +140,8 @@ def _build_skeleton(checkpoint: Checkpoint, overrides: dict[str, Any]) -> tuple[
     except ImportError:
         raise
     except Exception as error:  # each model rejects bad settings in its own way
-        raise ValueError(f"{file} does not describe a {model_type} model: {error}") from error
+        cause = f"{error} is unknown" if isinstance(error, KeyError) else error
+        raise ValueError(f"{file} does not describe a {model_type} model: {cause}") from error
     if unused:
         raise TypeError(f"{next(iter(unused))} is unknown; expected a setting of {model_type}")
     return config, model_class, skeleton
