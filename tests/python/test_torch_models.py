@@ -158,10 +158,30 @@ def test_options(qwen, tmp_path):
         model.save_pretrained(tmp_path / "again")
     with pytest.raises(TypeError, match="device is unknown"):
         from_pretrained(qwen, device="cuda")
+    with pytest.raises(ValueError, match="device_map is 'cuda'"):
+        from_pretrained(qwen, device_map="cuda")
     with pytest.raises(ValueError, match=r"dtype is torch\.int8"):
         from_pretrained(qwen, dtype=torch.int8)
     with pytest.raises(ValueError, match="no process group"):
         from_pretrained(qwen, expert_parallel=True)
+
+
+def test_a_hub_name_with_the_options_of_a_model_card(qwen, tmp_path):
+    cached = tmp_path / "models--owner--model"
+    shutil.copytree(qwen, cached / "snapshots" / ("a" * 40))
+    options = {"revision": "a" * 40, "cache_dir": tmp_path, "local_files_only": True}
+    model = from_pretrained("owner/model", torch_dtype="auto", device_map="auto", **options)
+    assert torch.equal(logits(model), logits(from_pretrained(qwen)))
+
+
+def test_tying_again_leaves_a_frozen_head_alone(tmp_path):
+    loaded = from_pretrained(tiny_models.save_dense(tmp_path, "llama"))
+    for model in (loaded, convert(tiny_models.build("llama"), ignore=[])):
+        before = logits(model)
+        model.tie_weights()  # as evaluation harnesses do
+        assert torch.equal(logits(model), before)
+    dense_head = convert(tiny_models.build("llama"))
+    assert dense_head.all_tied_weights_keys == {"lm_head.weight": "model.embed_tokens.weight"}
 
 
 def without(*prefixes):

@@ -25,11 +25,12 @@ class Checkpoint(Mapping[str, Any]):
 
     Opening checks every header and reads no weights. An MX tensor's elements and scales come as
     one MXTensor. Safetensors give PyTorch tensors that map the file; GGUF gives NumPy arrays.
+    `hub_options`, such as `revision`, go to huggingface_hub.snapshot_download.
     """
 
-    def __init__(self, source: str | Path, revision: str | None = None) -> None:
+    def __init__(self, source: str | Path, **hub_options: Any) -> None:
         self.source = source
-        self.path = locate(source, revision)
+        self.path = locate(source, **hub_options)
         self._shards = _open_shards(self.path)
         self.entries = dict(sorted(self._shards.entries.items(), key=_natural_order))
         self.folder = self.path if self.path.is_dir() else self.path.parent

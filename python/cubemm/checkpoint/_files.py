@@ -15,7 +15,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _NUMBERED_SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
 
 
-def locate(source: str | Path, revision: str | None = None) -> Path:
+def locate(source: str | Path, **hub_options: Any) -> Path:
     """The path itself if it exists, else the downloaded model of that name."""
     path = Path(source).expanduser()
     if path.exists():
@@ -31,9 +31,9 @@ def locate(source: str | Path, revision: str | None = None) -> Path:
     return Path(
         snapshot_download(
             str(source),
-            revision=revision,
             allow_patterns=["*.safetensors", *SIDE_FILES],
             ignore_patterns=["*/*", "consolidated*"],
+            **hub_options,
         )
     )
 

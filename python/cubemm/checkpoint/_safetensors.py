@@ -68,7 +68,9 @@ def _first_cut_tensor(file: Path) -> str | None:
     present = file.stat().st_size - 8 - header_bytes
     try:
         header = json.loads(text)
-        ends = [(t["data_offsets"][1], name) for name, t in header.items() if name != "__metadata__"]
+        ends = [
+            (t["data_offsets"][1], name) for name, t in header.items() if name != "__metadata__"
+        ]
         return str(min(tensor for tensor in ends if tensor[0] > present)[1])
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

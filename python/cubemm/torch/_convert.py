@@ -8,7 +8,7 @@ from torch.nn import Module
 import cubemm
 from cubemm.checkpoint._schemes import KEPT_DENSE
 from cubemm.torch._frozen import FLOATS
-from cubemm.torch._slots import check_activations, find_slots, forbid_saving, install
+from cubemm.torch._slots import check_activations, find_slots, install, settle
 
 
 def convert(
@@ -44,5 +44,5 @@ def convert(
         if weights is not None:
             weight = cubemm.quantize(weight.detach(), weights, scale_rounding)
         model = install(model, slot, [weight], activations, pack=True)
-    forbid_saving(model)
+    settle(model)
     return model

@@ -14,10 +14,12 @@ from cubemm.checkpoint._files import read_json
 from cubemm.torch._attention import ATTENTION
 from cubemm.torch._frozen import FLOATS, map_parts
 from cubemm.torch._parallel import keep_own_experts, require_same_tokens
-from cubemm.torch._slots import check_activations, find_slots, forbid_saving, install
+from cubemm.torch._slots import check_activations, find_slots, install, settle
 
 if TYPE_CHECKING:
     from cubemm.torch._plan import Plan, Source
+
+_HUB_OPTIONS = ("revision", "cache_dir", "token", "local_files_only", "force_download")
 
 
 def from_pretrained(
@@ -27,7 +29,7 @@ def from_pretrained(
     activations: str | None = None,
     mmap: bool = False,
     expert_parallel: Any = False,
-    revision: str | None = None,
+    device_map: Any = None,
     **settings: Any,
 ) -> Any:
     """A transformers model whose linear and expert layers run on cubemm, with frozen weights.
@@ -35,13 +37,17 @@ def from_pretrained(
     MX weights keep their size. `dtype` is that of the activations, by default the checkpoint's.
     `activations` rounds the input of each MX layer. `mmap` reads the weights in their files
     instead of packing them into memory. `expert_parallel`, True or a process group, keeps only
-    this rank's experts. `settings` override the model's configuration, as in transformers.
+    this rank's experts. `settings` are the Hub's options, such as `revision`, or override the
+    model's configuration, as in transformers.
     """
     from cubemm.torch._plan import Plan  # needs transformers
 
     check_activations(activations)
+    if device_map is not None and str(device_map) not in ("auto", "cpu"):
+        raise ValueError(f"device_map is {device_map!r}; expected 'cpu' or 'auto'")
     group = _process_group(expert_parallel)
-    checkpoint = Checkpoint(path_or_hub_name, revision)
+    hub_options = {name: settings.pop(name) for name in _HUB_OPTIONS if name in settings}
+    checkpoint = Checkpoint(path_or_hub_name, **hub_options)
     plan = Plan(checkpoint, **settings)
     if group is not None and not any(slot.is_experts for slot in plan.slots.values()):
         raise ValueError(f"{checkpoint.path} has no experts; expected some for expert_parallel")
@@ -67,7 +73,7 @@ def from_pretrained(
         model.config._attn_implementation = ATTENTION
     if group is not None:
         require_same_tokens(model.get_input_embeddings(), group)
-    forbid_saving(model)
+    settle(model)
     return model
 
 

@@ -102,13 +102,19 @@ def check_activations(activations: str | None) -> None:
     cubemm.kernel_name("float32", "mxfp4", activations)
 
 
-def forbid_saving(model: Module) -> None:
-    """save_pretrained would write tensors that transformers then loads as missing weights."""
+def settle(model: Module) -> None:
+    """Adjusts the methods of a transformers model that take every weight for a parameter."""
     if hasattr(model, "save_pretrained"):
         model.save_pretrained = _refuse_to_save
+    for module in model.modules():
+        if tied := getattr(module, "all_tied_weights_keys", None):
+            names = {name for name, _ in module.named_parameters(remove_duplicate=False)}
+            kept = {copy: source for copy, source in tied.items() if {copy, source} <= names}
+            module.all_tied_weights_keys, module._tied_weights_keys = kept, dict(kept)
 
 
 def _refuse_to_save(*arguments: Any, **keywords: Any) -> None:
+    """transformers would load what it wrote as missing weights."""
     raise TypeError(
         "a model with frozen cubemm weights has no standard form to save; write an MX checkpoint "
         "with `cubemm quantize`, and save adapters on their own"
