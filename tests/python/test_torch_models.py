@@ -132,6 +132,14 @@ def test_attention_weights_are_there_on_request(gpt_oss):
         assert_close(output.attentions[1], expected)
 
 
+def test_deepseek_v4_matches_transformers(tmp_path):
+    folder = tiny_models.save_deepseek_v4(tmp_path)
+    with pytest.warns(UserWarning, match="wo_a.weight is widened"):
+        model = from_pretrained(folder, dtype=torch.float32)
+    assert {w.format for w in frozen_weights(model).values()} == {"mxfp4", "mxfp8", "bfloat16"}
+    assert_close(logits(model), logits(dequantized(folder)), 1e-4)
+
+
 def test_quark_names(qwen, tmp_path):
     def rename(tensors):
         for name in list(tensors):

@@ -25,6 +25,10 @@ _SETTINGS = {
     "gpt_oss": _EXPERTS | {"intermediate_size": 64, "sliding_window": 4, "swiglu_limit": 1.5},
     "qwen3_moe": {"num_experts_per_tok": 2, "num_experts": 4, "moe_intermediate_size": 96},
     "mixtral": _EXPERTS | {"intermediate_size": 96},
+    "deepseek_v4": {"num_experts_per_tok": 2, "n_routed_experts": 4, "swiglu_limit": 1.5}
+    | {"num_key_value_heads": 1, "o_groups": 2, "index_n_heads": 2}
+    | dict.fromkeys(("hidden_size", "moe_intermediate_size", "head_dim", "index_head_dim"), 128)
+    | dict.fromkeys(("q_lora_rank", "o_lora_rank"), 128),
     "granitemoe": _EXPERTS | {"intermediate_size": 96},
     "llama4_text": _EXPERTS | {"intermediate_size": 96, "intermediate_size_mlp": 96},
     "llama": {"intermediate_size": 96, "tie_word_embeddings": True, "attention_bias": True},
@@ -71,6 +75,29 @@ def save_gpt_oss(folder):
     edit_config(
         folder, quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": kept}
     )
+    return folder
+
+
+def save_deepseek_v4(folder):
+    """FP4 experts, and FP8 attention with a scale for each 128 x 128 square."""
+    build("deepseek_v4").bfloat16().save_pretrained(folder)
+
+    def quantize(tensors):
+        for name, weight in list(tensors.items()):
+            if ".experts." in name:
+                tensors[name] = torch.randint(-128, 128, (128, 64), dtype=torch.int8)
+                shape = (128, 4)
+            elif name.endswith(("wq_a.weight", "wq_b.weight", "wo_a.weight", "wo_b.weight")):
+                tensors[name] = (weight * 64).to(torch.float8_e4m3fn)
+                shape = [extent // 128 for extent in weight.shape]
+            else:
+                continue
+            scales = torch.randint(120, 123, shape, dtype=torch.uint8)
+            tensors[name.removesuffix("weight") + "scale"] = scales.view(torch.float8_e8m0fnu)
+
+    edit_tensors(folder / "model.safetensors", quantize)
+    scheme = {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]}
+    edit_config(folder, expert_dtype="fp4", quantization_config=scheme)
     return folder
 
 
