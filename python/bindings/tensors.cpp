@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "arguments.hpp"
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/device/limits.hpp"
@@ -39,10 +40,11 @@ nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle roundin
   return nb::make_tuple(data.object(), scales.object(), values.cols);
 }
 
-nb::object call_dequantize(nb::handle x) {
+nb::object call_dequantize(nb::handle x, std::string_view dtype) {
+  const DType type = parse_type("dtype", dtype);
   const ImportedOperand imported = import_operand("the tensor", x, Fold::kStack);
-  Array out = Array::allocate(imported.library, imported.shape, DType::kFloat32);
-  const View values = out.view(DType::kFloat32, Fold::kStack);
+  Array out = Array::allocate(imported.library, imported.shape, type);
+  const View values = out.view(type, Fold::kStack);
   call_library([&] { dequantize(imported.operand, values); });
   return out.object();
 }
@@ -54,7 +56,11 @@ PackedWeight call_pack(nb::handle w) {
   return {packed, *packed, imported.shape, imported.library};
 }
 
-nb::object call_unpack(const PackedWeight& w) {
+nb::object call_unpack(PackedWeight w, const nb::slice& rows) {
+  const auto [start, stop, step, count] = rows.compute(w.operand.rows());
+  if (step != 1) fail("rows has step ", step, "; expected 1");
+  w.operand = w.operand.slice_rows(start, static_cast<int64_t>(count));
+  w.shape.extents[w.shape.rank - 2] = w.operand.rows();
   const DType type = w.operand.type();
   const int64_t k = w.operand.k();
   Array data =
@@ -103,7 +109,8 @@ void bind_tensors(nb::module_& module) {
   module.attr("FORMATS") = nb::tuple(formats);
 
   nb::class_<PackedWeight>(module, "PackedWeight", "Weights in the kernels' order; see pack.")
-      .def("unpack", call_unpack, "A copy of the weights as they were before packing.")
+      .def("unpack", call_unpack, nb::arg("rows") = nb::slice(nb::none(), nb::none(), nb::none()),
+           "A copy of the weights, or of a slice of each group's rows, as before packing.")
       .def_prop_ro("nbytes", bytes_of)
       .def_prop_ro("shape", [](const PackedWeight& w) { return w.shape.tuple(); })
       .def_prop_ro("format", [](const PackedWeight& w) { return name_of(w.operand.type()); })

@@ -70,9 +70,9 @@ class MXTensor:
     def nbytes(self) -> int:
         return int(self.data.nbytes + self.scales.nbytes)
 
-    def dequantize(self) -> Array:
-        """The values in float32, in the same kind of array as `data`."""
-        return _core.dequantize(self)
+    def dequantize(self, dtype: Any = "float32") -> Array:
+        """The values, rounded to `dtype` if need be, in the same kind of array as `data`."""
+        return _core.dequantize(self, dtype_name(dtype))
 
     def __len__(self) -> int:
         return self.shape[0]

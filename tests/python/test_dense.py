@@ -128,6 +128,8 @@ def test_unpack_undoes_pack(rng, kind):
         restored = cubemm.pack(w).unpack()
         assert type(restored) is type(w)
         assert_same_bits(values_of(restored), values_of(w))
+        for rows in (slice(3, 69), slice(-2, 999), slice(5, 2)):
+            assert_same_bits(values_of(cubemm.pack(w).unpack(rows)), values_of(w)[..., rows, :])
 
 
 @every_product

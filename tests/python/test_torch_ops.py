@@ -200,6 +200,14 @@ def test_the_weight_can_be_read_but_not_written():
         cubemm.quantize(layer.weight, "mxfp4")
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_dequantising_to_a_narrow_type_rounds_once(dtype):
+    weight = cubemm.quantize(torch.randn(5, 70) * 1e-5, "mxint8")
+    assert torch.equal(weight.dequantize(dtype), weight.dequantize().to(dtype))
+    with pytest.raises(TypeError, match="int8"):
+        weight.dequantize(torch.int8)
+
+
 def test_autocast():
     with torch.autocast("cpu"):
         assert Linear(frozen_and_dense("mxfp4", 8, 64)[0])(torch.ones(64)).dtype == torch.bfloat16

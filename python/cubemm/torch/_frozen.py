@@ -13,7 +13,7 @@ import cubemm
 from cubemm._arrays import dtype_name, library_of
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-_SLAB_ELEMENTS = 2**22
+_SLAB_ELEMENTS = 2**21
 
 # Operators take only tensors, so a weight travels through them as a tensor holding its key here.
 _WEIGHTS: dict[int, Any] = {}
@@ -65,9 +65,12 @@ def unpacked(weight: Any) -> Any:
     return map_parts(as_tensor, weight)
 
 
-def widened(weight: Any) -> torch.Tensor:
-    weight = unpacked(weight)
-    return weight.dequantize() if isinstance(weight, cubemm.MXTensor) else weight
+def widened(matrix: Any, dtype: torch.dtype, rows: slice = slice(None)) -> torch.Tensor:
+    """Some rows of a weight as a tensor. `dtype` is for MX values; dense ones keep their own."""
+    part = unpacked(
+        matrix.unpack(rows) if isinstance(matrix, cubemm.PackedWeight) else matrix[rows]
+    )
+    return part.dequantize(dtype) if isinstance(part, cubemm.MXTensor) else part
 
 
 def row_slabs(matrix: Any) -> Iterator[slice]:

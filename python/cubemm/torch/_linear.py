@@ -86,7 +86,9 @@ class _WeightView(Tensor):
         if op._schema.is_mutable and isinstance(kwargs.get("out", args[0]), cls):
             raise TypeError(_READ_ONLY)
         args, kwargs = tree_map_only(
-            cls, lambda view: widened(view.frozen.value).to(view.dtype, copy=True), (args, kwargs)
+            cls,
+            lambda view: widened(view.frozen.value, view.dtype).to(view.dtype, copy=True),
+            (args, kwargs),
         )
         return op(*args, **kwargs)
 

@@ -115,7 +115,7 @@ def _load_all_but_sources(checkpoint: Checkpoint, plan: "Plan", dtype: torch.dty
     for name, tensor in zip(theirs, checkpoint.read(theirs), strict=True):
         if is_mx := checkpoint.entries[name].is_mx:
             warnings.warn(f"{name} is widened: it is not a plain layer's weight", stacklevel=3)
-        state[name] = tensor.dequantize().to(dtype) if is_mx else tensor
+        state[name] = tensor.dequantize(dtype) if is_mx else tensor
     # transformers knows which of the unused tensors are worth a warning.
     state |= {name: stand_in(()) for name in checkpoint if name not in plan.targets}
 

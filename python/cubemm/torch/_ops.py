@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 import cubemm
-from cubemm.torch._frozen import FrozenWeight, row_slabs, unpacked, weight_of, widened
+from cubemm.torch._frozen import FrozenWeight, row_slabs, weight_of, widened
 
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
@@ -65,14 +65,10 @@ def _input_gradient(grad: Tensor, w: Tensor, k: int, offs: Tensor | None) -> Ten
 
 def _add_product(sums: Tensor, grad: Tensor, weight: Any) -> None:
     """This product sums over N, across the MX blocks, so it has to widen the weights."""
-    weight = unpacked(weight)
-    # bfloat16 holds MX values exactly, and its kernels are the faster ones.
-    narrow = isinstance(weight, cubemm.MXTensor) and grad.dtype == torch.bfloat16
+    # bfloat16 holds MX values exactly, and its kernels are the faster ones; float16 would overflow.
+    dtype = torch.bfloat16 if grad.dtype == torch.bfloat16 else torch.float32
     for rows in row_slabs(weight):
-        slab = widened(weight[rows])
-        sums += cubemm.matmul(
-            grad[:, rows], slab.bfloat16() if narrow else slab, out_dtype=torch.float32
-        )
+        sums += cubemm.matmul(grad[:, rows], widened(weight, dtype, rows), out_dtype=torch.float32)
 
 
 def _with_last_axis(x: Tensor, w: Tensor, extent: int, *_: Any) -> Tensor:
