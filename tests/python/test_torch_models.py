@@ -1,6 +1,7 @@
 """Loading and converting transformers models, against transformers' own dequantised runs."""
 
 import copy
+import re
 import shutil
 
 import peft
@@ -132,6 +133,14 @@ def test_attention_weights_are_there_on_request(gpt_oss):
         assert_close(output.attentions[1], expected)
 
 
+def test_a_loaded_model_under_autocast(gpt_oss):
+    model = from_pretrained(gpt_oss, dtype="float32")
+    with torch.autocast("cpu"):
+        narrow = logits(model)
+    assert narrow.dtype == torch.bfloat16
+    assert (narrow - logits(model)).abs().median() < 0.02 * narrow.std()
+
+
 def test_deepseek_v4_matches_transformers(tmp_path):
     folder = tiny_models.save_deepseek_v4(tmp_path)
     with pytest.warns(UserWarning, match="wo_a.weight is widened"):
@@ -240,6 +249,19 @@ def test_lora_gradients_match_transformers(folder):
     assert len(ours) == len(theirs) == 8
     for name, expected in theirs.items():
         assert_close(ours[name], expected, 1e-4)
+
+
+def test_routers_run_on_cubemm_and_stay_trainable(folder, monkeypatch):
+    model, reference = from_pretrained(folder, dtype=torch.float32), dequantized(folder)
+    [name] = (n for n, _ in model.named_parameters() if re.search(r"1.mlp.\w+.weight", n))
+    for trained in (model, reference):
+        trained(TOKENS, labels=TOKENS).loss.backward()
+    assert_close(model.get_parameter(name).grad, reference.get_parameter(name).grad, 1e-4)
+    assert type(model.state_dict()[name]) is torch.Tensor
+    weights, linear = [], cubemm.linear
+    monkeypatch.setattr(cubemm, "linear", lambda *a, **k: weights.append(a[1]) or linear(*a, **k))
+    assert torch.equal(logits(model), logits(copy.deepcopy(model)))
+    assert any(weight is model.get_parameter(name) for weight in weights)
 
 
 @pytest.mark.parametrize("gradients", [False, True])

@@ -22,7 +22,8 @@ def attend(
     """The arguments are [batch, heads, tokens, width]; the result has tokens before heads."""
     sinks = options["s_aux"]
     is_plain = not (options["dropout"] or options.get("output_attentions"))
-    if not is_plain or needs_gradient(query, key, value, sinks):  # the log-sum-exp has no gradient
+    # The kernel's log-sum-exp has no gradient, and autocast does not cover it.
+    if not is_plain or needs_gradient(query, key, value, sinks) or torch.is_autocast_enabled("cpu"):
         from transformers.models.gpt_oss.modeling_gpt_oss import eager_attention_forward
 
         return eager_attention_forward(module, query, key, value, mask, **options)

@@ -14,6 +14,7 @@ from cubemm.checkpoint._files import read_json
 from cubemm.torch._attention import ATTENTION
 from cubemm.torch._frozen import FLOATS, map_parts
 from cubemm.torch._parallel import keep_own_experts, require_same_tokens
+from cubemm.torch._routers import take_over_routers
 from cubemm.torch._slots import check_activations, find_slots, install, settle
 
 if TYPE_CHECKING:
@@ -68,6 +69,7 @@ def from_pretrained(
         is_mx = source is not None and source.entries[0].is_mx
         install(model, slot, parts, activations if is_mx else None, pack=not mmap)
         del parts
+    take_over_routers(model)
     wants_steps = "attn_implementation" in settings or model.config.output_attentions
     if model.config.model_type == "gpt_oss" and not wants_steps:
         model.config._attn_implementation = ATTENTION
