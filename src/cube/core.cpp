@@ -219,6 +219,8 @@ void Core::copy_out(const Matrix& to, const LocalMatrix& from, const FixpipePara
   if (data == nullptr || !data->checker.admits(from)) return;
   data->checker.read(from);
   if (!data->checker.access(to, params.atomicAdd ? Use::kAdd : Use::kStore)) return;
+  // Cores run on several threads, and may add to, or wrongly store, the same bytes.
+  const std::lock_guard lock(state_.global_memory);
   data->arithmetic.fixpipe(to, data->resolve(from), params);
 }
 

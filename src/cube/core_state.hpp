@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "cube/arithmetic.hpp"
 #include "cube/checker.hpp"
@@ -28,6 +29,7 @@ struct Datapath {
 struct Core::State {
   const Chip& chip;
   CoreLog& log;
+  std::mutex& global_memory;
   std::unique_ptr<Datapath> datapath;
   /// The op that switched it on.
   Tick layout_transform = kNever;

@@ -19,9 +19,6 @@ Region CubeEngine::allocate(const BlockTiling& tiling) {
 
 CubeEngine::Block CubeEngine::stage(int64_t address, const TensorOperand& operand, bool is_k_major,
                                     Window window) {
-  if (operand.packed != nullptr) {
-    fail("B is packed for the CPU engine; expected ND or NZ weights on the cube engine");
-  }
   const Matrix& from = operand.elements;
   const int64_t rows = from.rows();
   const LocalMatrix staged = staged_matrix(address, from.type, is_k_major, rows, window.length);

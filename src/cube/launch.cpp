@@ -28,11 +28,12 @@ Report launch(const Chip& chip, int64_t blocks, const std::vector<GmBuffer>& buf
     fail("the launch has ", blocks, " blocks; expected 1 to ", chip.cores, ", the chip's cores");
   }
   const auto recording = std::make_shared<Recording>(Recording{chip, std::vector<CoreLog>(blocks)});
+  std::mutex global_memory;
   for_each_block(blocks, [&](int64_t block) {
     CoreLog& log = recording->logs[block];
     log.core = block;
     Core::State state{
-        chip, log,
+        chip, log, global_memory,
         options.estimate_only ? nullptr : std::make_unique<Datapath>(chip, buffers, log)};
     Core core(state);
     run_in_context({.index = block, .count = blocks, .core = &core}, kernel);

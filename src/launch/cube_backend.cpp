@@ -27,6 +27,9 @@ class CubeBackend final : public TensorBlock::Backend {
   void next_problem(const GemmShape& problem) override { block_.next_problem(problem); }
 
   void run(const TensorProduct& tile) override {
+    if (tile.b.packed != nullptr) {
+      fail("B is packed for the CPU engine; expected ND or NZ weights on the cube engine");
+    }
     engine_.set_hf32(block_context().hf32);
     block_(tile);
   }

@@ -20,7 +20,7 @@ _GOLDEN_RATIO = 0.618034
 
 def _colour(core: int) -> str:
     """Light enough for black text. Neighbouring cores get distant hues."""
-    rgb = colorsys.hls_to_rgb(core * _GOLDEN_RATIO % 1, (0.82, 0.72, 0.64)[core % 3], 0.62)
+    rgb = colorsys.hls_to_rgb(core * _GOLDEN_RATIO % 1, (0.85, 0.77, 0.7)[core % 3], 0.62)
     return "#" + "".join(f"{round(255 * part):02x}" for part in rgb)
 
 
