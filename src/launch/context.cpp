@@ -23,10 +23,13 @@ void run_in_context(const BlockContext& context, const std::function<void()>& ke
 }
 
 void for_each_block(int64_t blocks, const std::function<void(int64_t)>& task) {
-  std::atomic<int64_t> next = 0;
-  run_workers(static_cast<int>(std::min<int64_t>(blocks, num_threads())), [&](int /*worker*/) {
-    for (int64_t block = next++; block < blocks; block = next++) task(block);
-  });
+  // Each thread starts with the same block in every launch, whose data its caches may still hold.
+  const auto workers = static_cast<int>(std::min<int64_t>(blocks, num_threads()));
+  std::atomic<int64_t> next = workers;
+  const auto work = [&](int worker) {
+    for (int64_t block = worker; block < blocks; block = next++) task(block);
+  };
+  run_workers(workers, std::cref(work));
 }
 
 void cpu::launch_kernel(int64_t blocks, const std::function<void()>& kernel, SumOrder order) {

@@ -1,0 +1,220 @@
+// Times kernels assembled from the documented components against the library's own calls. Both use
+// the CPU planner's parameters, and both times include planning.
+#include <chrono>
+#include <cstdio>
+#include <cubemm/ascend.hpp>
+#include <cubemm/cpu/planner.hpp>
+#include <cubemm/cubemm.hpp>
+#include <numeric>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace {
+
+using namespace AscendC::Te;
+using namespace Blaze::Gemm;
+using cubemm::DType, cubemm::view;
+using ND = NDLayoutPtn;
+using DN = DNLayoutPtn;
+
+double seconds_of(const std::function<void()>& call) {
+  const auto start = std::chrono::steady_clock::now();
+  call();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+/// Both write `out`. They take turns to go first.
+void compare(const std::string& name, std::vector<float>& out, const std::function<void()>& library,
+             const std::function<void()>& by_hand) {
+  library();
+  const std::vector<float> expected = std::exchange(out, std::vector<float>(out.size()));
+  by_hand();
+  if (out != expected) cubemm::fail(name, ": the results differ");
+
+  std::vector<double> ours, theirs, ratios;
+  for (double spent = 0; spent < 1.5 || ratios.size() < 9; spent += ours.back() + theirs.back()) {
+    const bool library_first = ratios.size() % 2 == 0;
+    if (library_first) theirs.push_back(seconds_of(library));
+    ours.push_back(seconds_of(by_hand));
+    if (!library_first) theirs.push_back(seconds_of(library));
+    ratios.push_back(ours.back() / theirs.back());
+  }
+  std::printf("%-44s %10.3f %10.3f %6.3f\n", name.c_str(), 1e3 * median(theirs), 1e3 * median(ours),
+              median(ratios));
+}
+
+template <class T>
+std::vector<T> random_values(int64_t count, int least, int most) {
+  std::minstd_rand random(count);
+  std::vector<T> values(count);
+  for (T& value : values) value = static_cast<int>(random() % (most - least + 1)) + least;
+  return values;
+}
+
+template <uint64_t kFullLoad, class TensorA, class TensorB>
+void dense_kernel(const TensorA& a, const TensorB& b, const Tensor<float, ND>& c,
+                  const cubemm::cpu::BatchedPlan& plan) {
+  using T = typename TensorA::Element;
+  using BlockMmad = Block::BlockMmad<MatmulMultiBlockBasic<kFullLoad>, T, ND, T,
+                                     typename TensorB::LayoutPtn, float, ND, float, ND>;
+  const int64_t k = Get<1>(a.GetShape());
+  const auto shape = MakeShape(Get<0>(c.GetShape()), Get<1>(c.GetShape()), k, 1);
+  const auto& sizes = plan.tiling.scheduler;
+  const Block::BlockSchedulerMatmulBasic<> shared(shape, 0, 1, sizes);
+  cubemm::TileQueue queue(shared, plan.workers);
+  cubemm::cpu::launch_kernel(
+      plan.workers,
+      [&] {
+        auto scheduler = shared;
+        BlockMmad block;
+        block.Init(shape, {.ml1 = sizes.mL1,
+                           .nl1 = sizes.nL1,
+                           .kl1 = sizes.kL1,
+                           .ml0 = sizes.baseM,
+                           .nl0 = sizes.baseN,
+                           .kl0 = sizes.baseK});
+        while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
+          const auto tile = scheduler.GetBlockShape(claimed->begin);
+          const auto [row, col, source_row, batch] = scheduler.GetBlockCoord(claimed->begin);
+          const int64_t rows = Get<0>(tile), cols = Get<1>(tile);
+          block(a.Slice({row, 0}, {rows, k}), b.Slice({0, col}, {k, cols}), Tensor<float, ND>(),
+                c.Slice({row, col}, {rows, cols}), tile);
+        }
+      },
+      plan.order);
+}
+
+template <class T, class PtnB>
+void compare_dense(int64_t m, int64_t n, int64_t k,
+                   cubemm::cpu::SumOrder order = cubemm::cpu::SumOrder::kSequential) {
+  constexpr DType kType = cubemm::kElementType<T>;
+  constexpr bool kTransB = IsTrans<PtnB>::value;
+  std::vector a = random_values<T>(m * k, -8, 8);
+  std::vector b = random_values<T>(k * n, -9, 9);
+  std::vector<float> c(m * n);
+  const auto a_view = view(a.data(), kType, 1, m, k);
+  const auto b_view =
+      kTransB ? view(b.data(), kType, 1, n, k).transposed() : view(b.data(), kType, 1, k, n);
+  const std::string name = "matmul " + std::string(name_of(kType)) + " " + std::to_string(m) + "x" +
+                           std::to_string(n) + "x" + std::to_string(k) + (kTransB ? " B^T" : "");
+  compare(
+      name, c, [&] { cubemm::matmul(a_view, b_view, view(c.data(), m, n)); },
+      [&] {
+        const auto plan =
+            cubemm::cpu::plan_batched({a_view, b_view.transposed(), {}, view(c.data(), m, n)}, 1,
+                                      cubemm::cpu::Machine::current(), order);
+        using TensorA = Tensor<T, ND>;
+        using TensorB = Tensor<T, PtnB>;
+        const auto kernel = plan.tiling.full_load == cubemm::FullLoad::kA
+                                ? dense_kernel<A_FULL_LOAD_MODE, TensorA, TensorB>
+                                : dense_kernel<0, TensorA, TensorB>;
+        kernel(MakeTensor(a.data(), MakeLayout(m, k)), MakeTensor(b.data(), MakeLayout<PtnB>(k, n)),
+               MakeTensor(c.data(), MakeLayout(m, n)), plan);
+      });
+}
+
+// One gate/up projection of gpt-oss-20b.
+constexpr int64_t kExperts = 32, kN = 5760, kK = 2880, kScales = kK / 32;
+using Fp4 = fp4x2_e2m1_t;
+
+template <class Ptn, class T>
+auto tensor_of(const cubemm::ConstView& matrix, int64_t rows, int64_t cols) {
+  return MakeTensor(reinterpret_cast<const T*>(matrix.data), MakeLayout<Ptn>(rows, cols));
+}
+
+void mx_kernel(std::span<const cubemm::Product> groups) {
+  using BlockMmad = Block::BlockMmad<GroupedMatmulWithScaleMx<A_FULL_LOAD_MODE>, Fp4, ND, Fp4, DN,
+                                     float, ND, float, ND>;
+  const auto plan = cubemm::cpu::plan(groups, std::nullopt, cubemm::cpu::Machine::current());
+  Block::BlockSchedulerGroupedMatmul scheduler;
+  for (size_t group = 0; group < groups.size(); ++group) {
+    scheduler.AddGroup({groups[group].m(), kN, kK}, plan.tilings[group].scheduler);
+  }
+  cubemm::TileQueue queue(scheduler, plan.workers);
+  cubemm::cpu::launch_kernel(plan.workers, [&] {
+    BlockMmad block;
+    int64_t current = -1;
+    while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
+      const auto tile = scheduler.GetTile(claimed->begin);
+      const cubemm::Product& group = groups[tile.group];
+      const int64_t m = group.m(), row = tile.mOffset, col = tile.nOffset;
+      const int64_t rows = tile.shape.m, cols = tile.shape.n;
+      if (std::exchange(current, tile.group) != tile.group) {
+        const auto& [base, l1, is_bias, ping_pong] = plan.tilings[tile.group].block;
+        block.Init({m, kN, kK, 0}, {{base.m, base.n, base.k, 0},
+                                    {static_cast<uint64_t>(l1.kAL1), static_cast<uint64_t>(l1.kBL1),
+                                     static_cast<uint64_t>(l1.scaleKL1)},
+                                    is_bias,
+                                    ping_pong});
+      }
+      const auto multiply = [&](const auto& b, const auto& scale_b) {
+        block(
+            tensor_of<ND, Fp4>(group.a.elements, m, kK).Slice({row, 0}, {rows, kK}),
+            b.Slice({0, col}, {kK, cols}),
+            tensor_of<ND, fp8_e8m0_t>(group.a.scales, m, kScales).Slice({row, 0}, {rows, kScales}),
+            scale_b.Slice({0, col}, {kScales, cols}), Tensor<float, ND>(),
+            MakeTensor<float>(group.c.data, MakeLayout(m, kN)).Slice({row, col}, {rows, cols}),
+            {rows, cols, kK, 0});
+      };
+      if (group.b.packed) {
+        multiply(cubemm::PackedTensor<Fp4>(group.b), cubemm::PackedTensor<Fp4>(group.b));
+      } else {
+        multiply(tensor_of<DN, Fp4>(group.b.elements, kK, kN),
+                 tensor_of<ScaleBDNLayoutPtn, fp8_e8m0_t>(group.b.scales, kScales, kN));
+      }
+    }
+  });
+}
+
+void compare_mx(const cubemm::Operand& w, int64_t rows) {
+  std::vector<int64_t> ends(kExperts);
+  for (const int64_t expert : random_values<int64_t>(rows, 0, kExperts - 1)) ++ends[expert];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  const std::vector elements = random_values<uint8_t>(rows * kK / 2, 0, 255);
+  const std::vector scales = random_values<uint8_t>(rows * kScales, 124, 130);
+  const auto x = cubemm::mx_view(elements.data(), scales.data(), DType::kE2M1, 1, rows, kK);
+  std::vector<float> y(rows * kN);
+  compare(
+      "grouped_linear mxfp4 " + std::to_string(rows) + " rows" + (w.packed ? ", packed" : ""), y,
+      [&] { cubemm::grouped_linear(x, w, ends, view(y.data(), rows, kN)); },
+      [&] {
+        std::vector<cubemm::Product> groups;
+        for (int64_t group = 0, first = 0; group < kExperts; first = ends[group++]) {
+          const int64_t count = ends[group] - first;
+          if (count == 0) continue;
+          groups.push_back(
+              {x.slice_rows(first, count), w.group(group), {}, view(&y[first * kN], count, kN)});
+        }
+        mx_kernel(groups);
+      });
+}
+
+}  // namespace
+
+int main() try {
+  std::printf("%-44s %10s %10s %6s\n", "median ms", "library", "by hand", "ratio");
+  for (const int64_t size : {64, 256, 2048}) compare_dense<float, ND>(size, size, size);
+  compare_dense<float, ND>(1000, 999, 1001);
+  compare_dense<bfloat16_t, DN>(2048, 2048, 2048);
+  compare_dense<bfloat16_t, DN>(16, 4096, 4096);
+  compare_dense<bfloat16_t, DN>(1, 4096, 4096, cubemm::cpu::SumOrder::kInLanes);
+
+  const std::vector elements = random_values<uint8_t>(kExperts * kN * kK / 2, 0, 255);
+  const std::vector scales = random_values<uint8_t>(kExperts * kN * kScales, 120, 126);
+  const auto w = cubemm::mx_view(elements.data(), scales.data(), DType::kE2M1, kExperts, kN, kK);
+  const cubemm::PackedWeights packed = cubemm::pack(w);
+  for (const int64_t rows : {4, 128, 2048}) {
+    compare_mx(packed, rows);
+    compare_mx(w, rows);
+  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}
