@@ -19,7 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import cubemm.torch
 from cubemm.cli.options import positive
-from cubemm.cli.report import print_table
+from cubemm.cli.report import collect, print_table
 
 RECIPES = {  # the formats of the weights and of the activations
     "bf16": (None, None),
@@ -111,7 +111,8 @@ def main() -> None:
     print(f"{options.model}: {len(tokens)} tokens in windows of {WINDOW}")
     print("The reference is torchao's emulation, or PyTorch itself for bf16.")
     print(f"Times are of the converted layers alone, for 1 token and for {PROMPT}.")
-    print_table([compare(model, recipe, tokens) for recipe in options.recipes])
+    rows = (compare(model, recipe, tokens) for recipe in options.recipes)
+    print_table(collect(rows, len(options.recipes)))
 
 
 if __name__ == "__main__":
