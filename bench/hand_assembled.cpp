@@ -140,34 +140,39 @@ void mx_kernel(std::span<const cubemm::Product> groups) {
   cubemm::TileQueue queue(scheduler, plan.workers);
   cubemm::cpu::launch_kernel(plan.workers, [&] {
     BlockMmad block;
-    int64_t current = -1;
-    while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
-      const auto tile = scheduler.GetTile(claimed->begin);
-      const cubemm::Product& group = groups[tile.group];
-      const int64_t m = group.m(), row = tile.mOffset, col = tile.nOffset;
-      const int64_t rows = tile.shape.m, cols = tile.shape.n;
-      if (std::exchange(current, tile.group) != tile.group) {
-        const auto& [base, l1, is_bias, ping_pong] = plan.tilings[tile.group].block;
-        block.Init({m, kN, kK, 0}, {{base.m, base.n, base.k, 0},
-                                    {static_cast<uint64_t>(l1.kAL1), static_cast<uint64_t>(l1.kBL1),
-                                     static_cast<uint64_t>(l1.scaleKL1)},
-                                    is_bias,
-                                    ping_pong});
-      }
-      const auto multiply = [&](const auto& b, const auto& scale_b) {
-        block(
-            tensor_of<ND, Fp4>(group.a.elements, m, kK).Slice({row, 0}, {rows, kK}),
-            b.Slice({0, col}, {kK, cols}),
-            tensor_of<ND, fp8_e8m0_t>(group.a.scales, m, kScales).Slice({row, 0}, {rows, kScales}),
-            scale_b.Slice({0, col}, {kScales, cols}), Tensor<float, ND>(),
-            MakeTensor<float>(group.c.data, MakeLayout(m, kN)).Slice({row, col}, {rows, cols}),
-            {rows, cols, kK, 0});
+    const auto claim = [&] {
+      const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()));
+      return claimed ? std::optional(scheduler.GetTile(claimed->begin)) : std::nullopt;
+    };
+    for (auto tile = claim(); tile;) {
+      const int64_t index = tile->group;
+      const cubemm::Product& group = groups[index];
+      const int64_t m = group.m();
+      const auto& [base, l1, is_bias, ping_pong] = plan.tilings[index].block;
+      block.Init({m, kN, kK, 0}, {{base.m, base.n, base.k, 0},
+                                  {static_cast<uint64_t>(l1.kAL1), static_cast<uint64_t>(l1.kBL1),
+                                   static_cast<uint64_t>(l1.scaleKL1)},
+                                  is_bias,
+                                  ping_pong});
+      const auto a = tensor_of<ND, Fp4>(group.a.elements, m, kK);
+      const auto scale_a = tensor_of<ND, fp8_e8m0_t>(group.a.scales, m, kScales);
+      const auto c = MakeTensor<float>(group.c.data, MakeLayout(m, kN));
+      const Tensor<float, ND> no_bias;
+      const auto run_tiles = [&](const auto& b, const auto& scale_b) {
+        for (; tile && tile->group == index; tile = claim()) {
+          const int64_t row = tile->mOffset, col = tile->nOffset;
+          const int64_t rows = tile->shape.m, cols = tile->shape.n;
+          block(a.Slice({row, 0}, {rows, kK}), b.Slice({0, col}, {kK, cols}),
+                scale_a.Slice({row, 0}, {rows, kScales}), scale_b.Slice({0, col}, {kScales, cols}),
+                no_bias, c.Slice({row, col}, {rows, cols}), {rows, cols, kK, 0});
+        }
       };
       if (group.b.packed) {
-        multiply(cubemm::PackedTensor<Fp4>(group.b), cubemm::PackedTensor<Fp4>(group.b));
+        const cubemm::PackedTensor<Fp4> b(group.b);
+        run_tiles(b, b);
       } else {
-        multiply(tensor_of<DN, Fp4>(group.b.elements, kK, kN),
-                 tensor_of<ScaleBDNLayoutPtn, fp8_e8m0_t>(group.b.scales, kScales, kN));
+        run_tiles(tensor_of<DN, Fp4>(group.b.elements, kK, kN),
+                  tensor_of<ScaleBDNLayoutPtn, fp8_e8m0_t>(group.b.scales, kScales, kN));
       }
     }
   });

@@ -35,7 +35,7 @@ Chip atlas_a2(std::string_view name, int64_t cores) {
           .l0b_bytes_per_cycle = 132,
           .mmad_overhead_cycles = 21,
           .memory_latency_cycles = 300,
-          .launch_seconds = 12e-6};
+          .launch_seconds = 14e-6};
 }
 
 /// What is not published for it is taken from Atlas A2.

@@ -13,27 +13,29 @@ namespace {
 struct Side {
   /// True if the block would take the new operand for the fully loaded one.
   bool move_to(const TensorOperand& next, bool hf32) {
-    step = next.elements.layout.rows.first - last.elements.layout.rows.first;
-    if (is_full_load && is_known && next == last && plain.is_copy()) return false;
+    step = next.elements.layout.rows.first - rows.first;
+    rows = next.elements.layout.rows;
+    if (copied == next) return false;
     plain.assign(next, hf32);
-    last = next;
-    is_known = true;
-    return is_full_load && plain.is_copy();
+    copied.reset();
+    if (is_full_load && plain.is_copy()) copied = next;
+    return copied.has_value();
   }
 
-  /// The rows that lie `distance` further on in the tensor, if it has any there.
-  std::optional<Operand> ahead(int64_t distance) const {
-    const Axis& rows = last.elements.layout.rows;
+  /// Moves `operand` on by `distance` rows, if the tensor has any there.
+  bool advance(Operand& operand, int64_t distance) const {
     const int64_t first = rows.first + distance;
-    if (plain.is_copy() || rows.run != 0 || first < 0 || first >= rows.total) return std::nullopt;
-    return plain.operand().slice_rows(distance, std::min(rows.count, rows.total - first));
+    if (plain.is_copy() || rows.run != 0 || first < 0 || first >= rows.total) return false;
+    operand = operand.slice_rows(distance, std::min(rows.count, rows.total - first));
+    return true;
   }
 
   bool is_full_load = false;
-  bool is_known = false;
-  TensorOperand last{};
+  Axis rows{};
   int64_t step = 0;
   PlainOperand plain{};
+  /// The fully loaded operand, where `plain` holds a copy of it.
+  std::optional<TensorOperand> copied{};
 };
 
 class CpuBackend final : public TensorBlock::Backend {
@@ -52,37 +54,37 @@ class CpuBackend final : public TensorBlock::Backend {
   void next_problem(const GemmShape& problem) override {
     block_.next_problem(problem);
     problem_ = problem;
-    a_.is_known = b_.is_known = false;
+    a_.copied.reset();
+    b_.copied.reset();
+    follows_a_tile_ = false;
   }
 
   void run(const TensorProduct& tile) override {
     const bool hf32 = block_context().hf32;
     if (hf32 != std::exchange(hf32_, hf32)) next_problem(problem_);
-    const bool follows_a_tile = a_.is_known;
     const bool replaces_a = a_.move_to(tile.a, hf32);
     const bool replaces_b = b_.move_to(tile.b, hf32);
     if (replaces_a || replaces_b) block_.next_problem(problem_);
 
-    const Product product{a_.plain.operand(),
-                          b_.plain.operand(),
-                          tile.bias.empty() ? View{} : required_view("the bias", tile.bias),
-                          required_view("C", tile.c),
-                          {tile.activation, 1, tile.accumulates ? 1.0F : 0.0F}};
-    guess_next(product, follows_a_tile && a_.step == 0 && b_.step != 0 ? b_.step : tile.n());
-    block_(product);
+    look_ahead();
+    product_.a = a_.plain.operand();
+    product_.b = b_.plain.operand();
+    product_.bias = tile.bias.empty() ? View{} : required_view("the bias", tile.bias);
+    product_.c = required_view("C", tile.c);
+    product_.epilogue = {tile.activation, 1, tile.accumulates ? 1.0F : 0.0F};
+    block_(product_);
   }
 
  private:
   /// The documented calls name no next tile to prefetch, but schedulers keep going along N.
-  void guess_next(Product next, int64_t n_step) {
-    if (const auto b = b_.ahead(n_step)) {
-      next.b = *b;
-    } else if (const auto a = a_.ahead(next.m())) {
-      next.a = *a;
-    } else {
-      return;
+  void look_ahead() {
+    const bool has_course = std::exchange(follows_a_tile_, true) && a_.step == 0 && b_.step != 0;
+    product_.a = a_.plain.operand();
+    product_.b = b_.plain.operand();
+    if (b_.advance(product_.b, has_course ? b_.step : b_.rows.count) ||
+        a_.advance(product_.a, a_.rows.count)) {
+      engine_.look_ahead(product_);
     }
-    engine_.look_ahead(next);
   }
 
   cpu::CpuEngine engine_;
@@ -90,7 +92,9 @@ class CpuBackend final : public TensorBlock::Backend {
   Side a_;
   Side b_;
   GemmShape problem_;
+  Product product_;
   bool hf32_ = false;
+  bool follows_a_tile_ = false;
 };
 
 }  // namespace

@@ -54,11 +54,12 @@ void MatmulKernel::operator()() const {
         tensors[index].slice(region.row, region.col, region.rows, region.cols);
     int64_t k = 0;
     do {
-      const TensorProduct round = part.slice_k(k, std::min(schedule.round_k(), part.k() - k));
-      block.run(round, round.shape());
-      k += round.k();
+      const int64_t length = std::min(schedule.round_k(), part.k() - k);
+      block.run(part.slice_k(k, length), {part.m(), part.n(), length});
+      k += length;
     } while (k < part.k());
   }
+  SetHF32Mode(false);
 }
 
 }  // namespace cubemm

@@ -77,7 +77,7 @@ void TensorBlock::next_problem(const GemmShape& problem) {
   problem_ = problem;
 }
 
-void TensorBlock::run(TensorProduct tile, const GemmShape& shape) {
+void TensorBlock::run(TensorProduct&& tile, const GemmShape& shape) {
   if (!backend_) {
     fail("BlockMmad was called on a vector core; expected a cube core, under ASCEND_IS_AIC");
   }
@@ -91,7 +91,7 @@ void TensorBlock::run(TensorProduct tile, const GemmShape& shape) {
   if (has_bias_) {
     if (tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
     require_shape("the bias", tile.bias, 1, shape.n);
-  } else {
+  } else if (!tile.bias.empty()) {
     tile.bias = {};
   }
   if (!is_mx(tile.a.elements.type) && shape.k < problem_.k) make_round(tile, problem_.k);

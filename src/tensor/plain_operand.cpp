@@ -4,32 +4,35 @@ namespace cubemm {
 
 namespace {
 
-std::optional<View> strided_view(const Matrix& matrix) {
+bool is_strided(const Matrix& matrix) {
   const auto& [rows, cols, base] = matrix.layout;
-  if (rows.even_from(0) < rows.count || cols.even_from(0) < cols.count) return std::nullopt;
-  const int64_t first = matrix.layout.offset(0, 0);
-  const bool is_paired = bit_width(matrix.type) == 4;
-  if (is_paired && (cols.stride != 1 || (first | rows.stride) % 2 != 0)) return std::nullopt;
-  return View{.data = matrix.data + matrix.byte_of(first),
-              .type = matrix.type,
-              .rows = rows.count,
-              .cols = cols.count,
-              .row_stride = matrix.byte_of(rows.stride),
-              .col_stride = storage_bytes(matrix.type, cols.stride)};
+  if (rows.even_from(0) < rows.count || cols.even_from(0) < cols.count) return false;
+  return bit_width(matrix.type) > 4 ||
+         (cols.stride == 1 && (matrix.layout.offset(0, 0) | rows.stride) % 2 == 0);
+}
+
+template <class Byte>
+BasicView<Byte> view_of(const Matrix& strided) {
+  const auto& [rows, cols, base] = strided.layout;
+  return {.data = strided.data + strided.byte_of(strided.layout.offset(0, 0)),
+          .type = strided.type,
+          .rows = rows.count,
+          .cols = cols.count,
+          .row_stride = strided.byte_of(rows.stride),
+          .col_stride = storage_bytes(strided.type, cols.stride)};
 }
 
 }  // namespace
 
 View required_view(const char* name, const Matrix& matrix) {
-  if (const auto strided = strided_view(matrix)) return *strided;
-  fail(name, " is not strided; expected the ND layout");
+  if (!is_strided(matrix)) fail(name, " is not strided; expected the ND layout");
+  return view_of<uint8_t>(matrix);
 }
 
-View PlainOperand::in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch) {
-  if (const auto in_place = strided_view(matrix)) return *in_place;
+const Matrix& PlainOperand::in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch) {
+  if (is_strided(matrix)) return matrix;
   is_copy_ = true;
-  scratch.assign(matrix);
-  return scratch.view();
+  return scratch.assign(matrix);
 }
 
 const Operand& PlainOperand::assign(const TensorOperand& from, bool hf32) {
@@ -42,16 +45,18 @@ const Operand& PlainOperand::assign(const TensorOperand& from, bool hf32) {
            from.packed->k(), ", as after DisableSplitSingleK");
     }
     operand_ = from.packed->slice_rows(elements.layout.rows.first, elements.rows());
-  } else if (is_copy_) {
-    elements_.assign(elements);
-    elements_.round_to_hf32();
-    operand_ = elements_.view();
-  } else if (is_mx(elements.type)) {
-    const Matrix used = from.scales.slice(0, 0, elements.rows(), block_count(elements.cols()));
-    operand_ = {in_place_or_copied(elements, elements_), in_place_or_copied(used, scales_)};
-  } else {
-    operand_ = in_place_or_copied(elements, elements_);
+    return operand_;
   }
+  operand_.packed.reset();
+  if (is_copy_) {
+    operand_.elements = view_of<const uint8_t>(elements_.assign(elements));
+    elements_.round_to_hf32();
+    return operand_;
+  }
+  operand_.elements = view_of<const uint8_t>(in_place_or_copied(elements, elements_));
+  if (!is_mx(elements.type)) return operand_;
+  operand_.scales = view_of<const uint8_t>(in_place_or_copied(from.scales, scales_));
+  operand_.scales.cols = block_count(elements.cols());
   return operand_;
 }
 

@@ -45,15 +45,4 @@ Layout with_sliced_rows(Layout layout, int64_t slice_m, int64_t source_stride) {
   return layout;
 }
 
-Matrix checked_slice(const Matrix& whole, const Shape2& coord, const Shape2& shape) {
-  const auto [row, col] = coord;
-  const auto [rows, cols] = shape;
-  if (row < 0 || col < 0 || rows < 0 || cols < 0 || rows > whole.rows() - row ||
-      cols > whole.cols() - col) {
-    fail("the slice is ", rows, " x ", cols, " at (", row, ", ", col, "); expected it within the ",
-         whole.rows(), " x ", whole.cols(), " tensor");
-  }
-  return whole.slice(row, col, rows, cols);
-}
-
 }  // namespace cubemm

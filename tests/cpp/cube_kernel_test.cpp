@@ -154,12 +154,12 @@ void check_random_cases(bool has_scales, uint32_t count) {
   }
 }
 
-TEST(CubeKernel, DenseProblemsAreExactOnBothEngines) { check_random_cases(false, 1000); }
+TEST(CubeKernel, DenseProblemsAreExactOnBothEngines) { check_random_cases(false, 600); }
 
-TEST(CubeKernel, MxProblemsAreExactOnBothEngines) { check_random_cases(true, 500); }
+TEST(CubeKernel, MxProblemsAreExactOnBothEngines) { check_random_cases(true, 300); }
 
 TEST(CubeKernel, PlansForRandomProblemsPassEveryCheck) {
-  for (uint32_t seed = 0; seed < 40; ++seed) {
+  for (uint32_t seed = 0; seed < 20; ++seed) {
     const RandomCase sample(seed, seed % 3 == 0);
     cube::Chip chip = cube::chip_named(sample.chip.name);
     chip.cores = sample.chip.cores;

@@ -43,9 +43,17 @@ class BlockLoop {
   /// Forgets a fully loaded operand.
   void unload() { l1_.unload(); }
 
+  /// Ignores the tile's bias unless the tiling has one.
   void operator()(const Tile& tile) {
     if (tiling_.base_k == 0) fail("the block has no tiling; expected a call to Init first");
-    for_each_part(tile, pass_.rows, pass_.cols, [&](Region region) { run_pass(tile, region); });
+    for_each_part(tile, pass_.rows, pass_.cols, [&](Region region) {
+      // Tiles are large structs, and copying one shows when weights stream at memory speed.
+      const bool is_whole = region.rows == tile.m() && region.cols == tile.n();
+      if (is_whole && (tiling_.has_bias || tile.bias.empty())) return run_pass(tile, tile, region);
+      Tile pass = tile.slice(region.row, region.col, region.rows, region.cols);
+      if (!tiling_.has_bias) pass.bias = {};
+      run_pass(tile, pass, region);
+    });
   }
 
  private:
@@ -72,13 +80,14 @@ class BlockLoop {
     return SubTileEngine<E> && tiling_.full_load == operand && tiling_.scale_window == 0;
   }
 
-  void run_pass(const Tile& tile, Region region) {
-    const Tile pass = tile.slice(region.row, region.col, region.rows, region.cols);
+  void run_pass(const Tile& tile, const Tile& pass, Region region) {
     const Sources<E> from{pass, is_staged_whole(FullLoad::kA) ? tile : pass,
                           is_staged_whole(FullLoad::kB) ? tile : pass};
     const auto& kept = tiling_.full_load == FullLoad::kB ? from.b.b : from.a.a;
-    if (kept != kept_) unload();
-    kept_ = kept;
+    if (kept != kept_) {
+      unload();
+      kept_ = kept;
+    }
 
     auto accumulator = engine_.open_accumulator(l0c_.acquire(), pass);
     // K = 0 takes one empty step, which leaves the bias or zeros.

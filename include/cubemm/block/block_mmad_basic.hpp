@@ -71,13 +71,12 @@ class BlockMmadBasic {
   void Unload() { loop_.unload(); }
 
   /// Computes one L1 tile, or one split-K round of it.
-  void operator()(TileOf<E> tile) {
+  void operator()(const TileOf<E>& tile) {
     const BlockTiling& tiling = loop_.tiling();
     if (tiling.base_k > 0 && (tile.m() > tiling.l1_m || tile.n() > tiling.l1_n || tile.k() > k_)) {
       fail("the tile is ", tile.m(), " x ", tile.n(), " x ", tile.k(), "; expected at most ",
            "ml1 x nl1 x k, which is ", tiling.l1_m, " x ", tiling.l1_n, " x ", k_);
     }
-    if (!tiling.has_bias) tile.bias = {};
     loop_(tile);
   }
 

@@ -84,14 +84,13 @@ class BlockMmadMx {
   }
 
   /// Computes one tile, which the kernel has sliced from the group.
-  void operator()(TileOf<E> tile) {
+  void operator()(const TileOf<E>& tile) {
     if (tile.m() > problem_.m || tile.n() > problem_.n || tile.k() != problem_.k) {
       fail("the tile is ", tile.m(), " x ", tile.n(), " x ", tile.k(), "; expected part of the ",
            problem_.m, " x ", problem_.n, " x ", problem_.k, " problem, with all of its K");
     }
-    const bool has_bias = loop_.tiling().has_bias;
-    if (has_bias && tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
-    if (!has_bias) tile.bias = {};
+    if (loop_.tiling().has_bias && tile.bias.data == nullptr)
+      fail("isBias is set, but the bias is null");
     loop_(tile);
   }
 

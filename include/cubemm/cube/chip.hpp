@@ -26,7 +26,7 @@ inline constexpr int kEventIds = 8;
 inline constexpr int64_t kMaxMmadSize = 4095;
 inline constexpr int64_t kMaxCores = 1024;
 
-/// docs/cube-engine.md says where each figure comes from, and which are assumptions.
+/// docs/ascend-model.md says where each figure comes from, and which are assumptions.
 struct Chip {
   std::string name;
   int64_t arch = kAtlasA2;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <concepts>
+#include <utility>
 
 #include "cubemm/cube/tile_mmad.hpp"
 #include "cubemm/launch/policies.hpp"
@@ -49,7 +50,7 @@ class BlockMmadBase {
 
  protected:
   template <class T, class Ptn, class TensorType>
-  static Matrix matrix_of(const TensorType& tensor) {
+  static const Matrix& matrix_of(const TensorType& tensor) {
     static_assert(std::same_as<std::remove_const_t<typename TensorType::Element>, T>,
                   "Each tensor has the element type that its BlockMmad was assembled with.");
     static_assert(std::derived_from<typename TensorType::LayoutPtn, Ptn>,
@@ -140,7 +141,7 @@ class BlockMmad<MatmulMultiBlockBasic<kMode, kFusedOp, Schedule, kNonContiguous>
     }
     TensorProduct tile = this->tile_of(gmA, gmB, gmBias, gmC);
     tile.activation = kActivation;
-    this->block_.run(tile, {m, n, k});
+    this->block_.run(std::move(tile), {m, n, k});
   }
 
  private:
@@ -205,14 +206,15 @@ class BlockMmad<GroupedMatmulWithScaleMx<kMode>, A, PtnA, B, PtnB, C, PtnC, Bias
   /// ScaleA is [m, scales] and ScaleB [scales, n], in any layout. A packed B is its own ScaleB.
   template <class TensorA, class TensorB, class TensorScaleA, class TensorScaleB, class TensorBias,
             class TensorC>
-  void operator()(TensorA gmA, TensorB gmB, TensorScaleA gmScaleA, TensorScaleB gmScaleB,
-                  TensorBias gmBias, TensorC gmC, const BlockShape& singleShape) {
+  void operator()(const TensorA& gmA, const TensorB& gmB, const TensorScaleA& gmScaleA,
+                  const TensorScaleB& gmScaleB, const TensorBias& gmBias, const TensorC& gmC,
+                  const BlockShape& singleShape) {
     TensorProduct tile = this->tile_of(gmA, gmB, gmBias, gmC);
     tile.a.scales = scales_of(gmScaleA);
     if constexpr (!BlockMmad::template kIsPacked<TensorB>) {
       tile.b.scales = scales_of(gmScaleB).transposed();
     }
-    this->block_.run(tile, shape_of(singleShape));
+    this->block_.run(std::move(tile), shape_of(singleShape));
   }
 
  private:
@@ -221,7 +223,7 @@ class BlockMmad<GroupedMatmulWithScaleMx<kMode>, A, PtnA, B, PtnB, C, PtnC, Bias
   }
 
   template <class TensorType>
-  static Matrix scales_of(const TensorType& tensor) {
+  static const Matrix& scales_of(const TensorType& tensor) {
     static_assert(kElementType<typename TensorType::Element> == DType::kE8M0,
                   "ScaleA and ScaleB are fp8_e8m0_t.");
     return tensor;

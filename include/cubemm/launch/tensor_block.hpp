@@ -30,7 +30,7 @@ class TensorBlock {
 
   /// `shape` is what the caller says of the tile. A dense tile with less K than the problem is a
   /// round of split-K, and its place in A's tensor tells which.
-  void run(TensorProduct tile, const GemmShape& shape);
+  void run(TensorProduct&& tile, const GemmShape& shape);
 
  private:
   std::unique_ptr<Backend> backend_;

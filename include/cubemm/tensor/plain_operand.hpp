@@ -1,8 +1,6 @@
 // From tensors in any layout to the strided views that the CPU engine reads.
 #pragma once
 
-#include <optional>
-
 #include "cubemm/tensor/scratch_matrix.hpp"
 #include "cubemm/tensor/tensor_product.hpp"
 
@@ -20,7 +18,7 @@ class PlainOperand {
   bool is_copy() const { return is_copy_; }
 
  private:
-  View in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch);
+  const Matrix& in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch);
 
   Operand operand_;
   ScratchMatrix elements_;

@@ -43,7 +43,16 @@ inline SliceLayout MakeSliceLayout(int64_t rows, int64_t cols, int64_t sliceM, i
 }
 
 /// Throws unless the slice lies within `whole`.
-Matrix checked_slice(const Matrix& whole, const Shape2& coord, const Shape2& shape);
+inline Matrix checked_slice(const Matrix& whole, const Shape2& coord, const Shape2& shape) {
+  const auto [row, col] = coord;
+  const auto [rows, cols] = shape;
+  if (row < 0 || col < 0 || rows < 0 || cols < 0 || rows > whole.rows() - row ||
+      cols > whole.cols() - col) {
+    fail("the slice is ", rows, " x ", cols, " at (", row, ", ", col, "); expected it within the ",
+         whole.rows(), " x ", whole.cols(), " tensor");
+  }
+  return whole.slice(row, col, rows, cols);
+}
 
 template <class T, class Ptn>
 class Tensor {
@@ -115,15 +124,15 @@ class PackedTensor {
   }
 
   PackedTensor Slice(const Shape2& coord, const Shape2& shape) const {
-    PackedTensor part = *this;
-    part.extent_ = checked_slice(extent_, coord, shape);
-    return part;
+    return {packed_, checked_slice(extent_, coord, shape)};
   }
 
   const Operand& packed() const { return packed_; }
   operator const Matrix&() const { return extent_; }
 
  private:
+  PackedTensor(const Operand& packed, const Matrix& extent) : packed_(packed), extent_(extent) {}
+
   Operand packed_;
   Matrix extent_;
 };

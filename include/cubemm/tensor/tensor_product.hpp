@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cubemm/core/epilogue.hpp"
-#include "cubemm/core/shape.hpp"
 #include "cubemm/core/view.hpp"
 #include "cubemm/tensor/matrix.hpp"
 
@@ -35,7 +34,6 @@ struct TensorProduct {
   int64_t m() const { return c.rows(); }
   int64_t n() const { return c.cols(); }
   int64_t k() const { return a.elements.cols(); }
-  GemmShape shape() const { return {m(), n(), k()}; }
 
   TensorProduct slice(int64_t row, int64_t col, int64_t rows, int64_t cols) const {
     return {a.slice_rows(row, rows),
