@@ -6,7 +6,7 @@
 
 #include "cpu/knob.hpp"
 #include "cpu/rows.hpp"
-#include "cpu/weight_walk.hpp"
+#include "cpu/walk.hpp"
 #include "cubemm/core/executor.hpp"
 #include "cubemm/cpu/planner.hpp"
 
@@ -77,12 +77,11 @@ void launch_split(const Product& product, SumOrder order, int64_t parts) {
 
   const RowKernels& kernels = *instruction_set().rows;
   Buffer bias;
-  const std::vector<int32_t> no_offsets(is_integer ? product.m() : 0);
   const StoreJob job{product.c,
                      {reinterpret_cast<float*>(memory.data()), stride,
                       product.bias.empty() ? nullptr : read_bias(kernels, product.bias, bias)},
                      static_cast<int>(parts),
-                     is_integer ? no_offsets.data() : nullptr,
+                     is_integer,
                      product.epilogue};
   run_workers(1, [&](int /*worker*/) { write_totals(kernels, job); });
 }

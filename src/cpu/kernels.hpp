@@ -39,12 +39,14 @@ constexpr ExponentRange range_of_weights(DType format, int lowest, int highest, 
   return range;
 }
 
-/// Up to 64 rows of unpacked weights, with any strides, to pack into a panel.
+/// Unpacked weights, with any strides, to pack. MX ones are up to 64 rows. Dense ones may be any
+/// stack, and their panels follow each other, all laid out like the first.
 struct PackJob {
   ConstView elements;
   ConstView scales;
   uint8_t* panel;
   Lookahead ahead;
+  Lookahead scales_ahead{};
 };
 
 /// Rows of sums, which are int32 for dense int8 operands and float32 otherwise.
@@ -54,12 +56,12 @@ struct Totals {
   const float* bias = nullptr;  // one padded row of the same type, or null
 };
 
-/// Finishes totals, and stores them in rows that are contiguous.
+/// Finishes totals, and stores them in a stack whose rows are contiguous.
 struct StoreJob {
   View out;
   Totals totals;
-  int terms = 1;                         // consecutive rows of totals that add up to one output row
-  const int32_t* row_offsets = nullptr;  // added to int32 totals; null for float32 ones
+  int terms = 1;  // consecutive rows of totals that add up to one output row
+  bool is_integer = false;
   Epilogue epilogue{};
   Gate gate{};
   Totals up{};  // for Gating::kSwiGlu
@@ -77,7 +79,7 @@ struct RowKernels {
                    uint8_t* scales);
   /// Returns the range of MX weights.
   ExponentRange (*pack)(const PackJob& job);
-  /// Copies a matrix of whole bytes between any strides.
+  /// Copies a stack of matrices of whole bytes between any strides.
   void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
   /// Reads every cache line, as fast as this instruction set can.
@@ -92,14 +94,30 @@ struct Pairing {
   DType weights;
 };
 
-/// Activations as a family reads them: rows of blocks.
+/// Where converted activations go: rows of blocks.
 struct LaidOut {
   uint8_t* data = nullptr;
-  int64_t row_stride = 0;  // the family's block_bytes, unless K lies in the lanes
+  int64_t row_stride = 0;
   int64_t block_stride = 0;
 };
 
-/// Dense activations with contiguous rows, to lay out for dense weights.
+/// Activations as a family reads them. For MX weights, `row_stride` is its block_bytes.
+struct Activations {
+  const uint8_t* data = nullptr;
+  int64_t row_stride = 0;
+  int64_t step = 0;  // to the next block for MX weights, or to the next four bytes for dense ones
+  int64_t group_stride = 0;
+};
+
+struct SumRows {
+  uint8_t* data = nullptr;
+  int64_t stride = 0;
+};
+
+/// Kernels fetch ahead once for this many words of dense weights, and for each block of MX ones.
+inline constexpr int kStepWords = 8;
+
+/// A stack of dense activations with contiguous rows, to lay out for dense weights.
 struct CopyInJob {
   const Operand& rows;
   int64_t first_k;
@@ -111,28 +129,32 @@ struct CopyInJob {
 /// totals [rows][columns] = or += a * b. The order of additions for an output depends on nothing
 /// but the family and the types.
 struct MultiplyJob {
-  LaidOut a;
+  Activations a;
   Panel b;
   int64_t rows;
-  int64_t k;    // at least 1
-  int columns;  // totals may be written up to the next 16, or with MX weights up to 64
-  float* totals;
-  int64_t totals_stride;
+  int64_t k;        // at least 1
+  int64_t columns;  // at most 64 for MX weights
+  SumRows totals;   // may be written up to the next 16 columns, or with MX weights up to 64
   bool accumulate;
   Lookahead ahead;
-  Lookahead output;  // where the totals go next
+  Lookahead output;  // where the sums go next
+  // With dense weights:
+  int64_t groups = 1;  // whose rows follow each other in `totals`
+  SumRows out{};       // if set, takes the sums in place of `totals`, and nothing past them
+  int64_t out_group_stride = 0;
+  const int32_t* row_offsets = nullptr;  // added to the sums of each row of `a`
 };
 
-/// The same for dense weights that are read in place: each lane sums its own share of K, so the
-/// order of additions differs from MultiplyJob's.
-struct InnerProductJob {
-  LaidOut a;
-  ConstView b;  // [columns, k], with contiguous rows
+/// The same for dense weights that are read in place.
+struct InPlaceJob {
+  Activations a;  // with contiguous rows
+  ConstView b;    // [columns, k]
   int64_t rows;
   float* totals;
   int64_t totals_stride;
   bool accumulate;
-  Lookahead ahead;
+  const int32_t* row_offsets;  // or null
+  Lookahead ahead;             // for inner products
 };
 
 template <class Function>
@@ -142,18 +164,23 @@ using ByType = std::array<Function*, kDTypeCount>;
 struct Family {
   const char* name;
   int block_length;  // of K
+  int step_length;   // of K, for one dot instruction
   int block_bytes;   // of one row's block of activations
   int row_unit;      // rows of the register tile
   int memory_bound_rows;
+  std::optional<DType> native;  // the activations that need no conversion
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
   /// Writes one row's chunk, its blocks `stride` apart.
   ExponentRange (*lay_out)(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                            int64_t stride) = nullptr;
   // These are null where the family cannot be exact.
-  ByType<void(const CopyInJob&)> copy_in{};               // by the activations' type
-  ByType<void(const MultiplyJob&)> multiply{};            // by the weights' type
-  ByType<void(const InnerProductJob&)> inner_products{};  // likewise
+  ByType<void(const CopyInJob&)> copy_in{};     // by the activations' type
+  ByType<void(const MultiplyJob&)> multiply{};  // by the weights' type
+  /// Gives multiply's bits, from weights that are contiguous along either axis.
+  ByType<void(const InPlaceJob&)> stream{};
+  /// Each lane sums its own share of K. Takes contiguous rows, of `a` padded to whole vectors.
+  ByType<void(const InPlaceJob&)> inner_products{};
 };
 
 }  // namespace cubemm::cpu

@@ -30,7 +30,7 @@ struct ExponentRange {
   constexpr void include(ExponentRange other) { include(other.low, other.high); }
 };
 
-/// Up to 64 columns of weights from some k onwards. A word is four bytes of one column.
+/// Weights from some k onwards, 64 columns to a panel. A word is four bytes of one column.
 struct Panel {
   const uint8_t* codes = nullptr;
   int64_t word_stride = 0;
@@ -38,6 +38,9 @@ struct Panel {
   const uint8_t* scales = nullptr;
   int64_t scale_stride = 0;
   const uint8_t* plain = nullptr;  // [block][strip]
+  // Dense weights may span several panels and groups.
+  int64_t panel_stride = 0;
+  int64_t group_stride = 0;
 };
 
 /// Where the parts of a panel lie. Kernels read it as one stream, from first byte to last.

@@ -4,15 +4,14 @@
 
 #include <algorithm>
 
+#include "cpu/dense_walk.hpp"
 #include "cpu/knob.hpp"
-#include "cpu/weight_walk.hpp"
+#include "cpu/staged_rows.hpp"
 #include "cubemm/core/executor.hpp"
 
 namespace cubemm::cpu {
 
 namespace {
-
-constexpr int64_t kKiB = 1024;
 
 /// A rough time in cycles, from the multiplications, the weights and the output.
 double cost_of(const Route& route, int64_t rows, int64_t cols, int64_t k) {
@@ -23,7 +22,7 @@ double cost_of(const Route& route, int64_t rows, int64_t cols, int64_t k) {
 }
 
 int workers_for(double cycles, const Machine& machine) {
-  const double kCyclesPerThread = KNOB(CYCLES, 8000);  // about twice what waking one takes
+  const double kCyclesPerThread = KNOB(CYCLES, 16000);  // about twice what waking one takes
   return static_cast<int>(
       std::clamp(cycles / kCyclesPerThread, 1.0, static_cast<double>(machine.threads)));
 }
@@ -39,10 +38,11 @@ struct TileShape {
   int64_t rows;
   int64_t cols;
   int64_t window;  // of K, for A
+  bool keeps_weights = false;
 };
 
 /// `tiles_wanted` is this product's share of what the threads need to even out.
-TileShape shape_tiles(const Product& product, const Route& route, SumOrder order,
+TileShape shape_tiles(const Product& product, const Route& route, SumOrder order, int64_t workers,
                       int64_t tiles_wanted, int64_t l2_bytes) {
   const int64_t m = std::max<int64_t>(product.m(), 1);
   const int64_t n = std::max<int64_t>(product.b.rows(), 1);
@@ -73,6 +73,16 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
     return {rows, cols_within(1024, rows), window_for(rows, (n > 16 ? 256 : 16) * kKiB)};
   }
 
+  // Few weights are packed once for each thread, which then takes whole rows. Threads that shared
+  // rows would also share cache lines of the output.
+  if (packs_whole(product.b, m / workers) && m >= unit * workers) {
+    const int64_t fitting = KNOB(THINKB, 128) * kKiB / (row_bytes + 4 * round_up(n, kStripWidth));
+    const int64_t most =
+        std::max<int64_t>(std::min(fitting, ceil_div(m, tiles_wanted)), KNOB(THINMIN, 48));
+    const int64_t bands = round_up(ceil_div(m, most), workers);
+    return {std::min(m, round_up(ceil_div(m, bands), bands > workers ? unit : 1)), n, k, true};
+  }
+
   // Each band of rows reads the weights again, and each column of tiles the rows, unless all of a
   // band's K stays converted. Kernels read it slowly enough to take it from L3.
   const int64_t kMostRows = KNOB(ROWS, 384);
@@ -94,17 +104,22 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
   const double kCyclesPerTile = KNOB(TILECYC, 30000);
   auto width = static_cast<int64_t>(kCyclesPerTile / cost_of(route, tile.rows, kPanelWidth, k) *
                                     kPanelWidth);
-  if (lies_across(product.b) && tile.rows <= KNOB(WIDEROWS, 96)) {
+  if (!is_mx(product.b.type()) && !product.b.packed)
+    width = std::max<int64_t>(width, lies_across(product.b) ? KNOB(DCOLSN, 256) : KNOB(DCOLST, 64));
+  if (!is_mx(product.b.type()) && lies_across(product.b) && tile.rows <= KNOB(WIDEROWS, 96)) {
     width = std::max(width, (tile.rows > unit ? KNOB(WIDE2, 1024) : KNOB(WIDE1, 4096)) /
                                 product.b.elements.unit_bytes());
   }
-  tile.cols = cols_within(std::min(width, cache / 4 / (4 * tile.rows)), tile.rows);
+  tile.cols = cols_within(std::min(width, cache / 2 / (4 * tile.rows)), tile.rows);
   return tile;
 }
 
-int64_t tiles_for(int workers) {
+int64_t tiles_for(int workers, double cycles) {
   constexpr int64_t kTilesPerThread = 4;  // enough for stealing to even the threads out
-  return workers == 1 ? 1 : workers * KNOB(TPT, kTilesPerThread);
+  return workers == 1 ? 1
+                      : workers * std::clamp<int64_t>(
+                                      static_cast<int64_t>(cycles / workers / KNOB(TILEMIN, 60000)),
+                                      1, KNOB(TPT, kTilesPerThread));
 }
 
 }  // namespace
@@ -128,12 +143,12 @@ Plan plan(std::span<const Product> groups, std::optional<DType> activations, con
   for (const Product& group : groups) total += cost(group);
 
   Plan chosen{{}, workers_for(total, machine), order};
-  const auto tiles = static_cast<double>(tiles_for(chosen.workers));
+  const auto tiles = static_cast<double>(tiles_for(chosen.workers, total));
   chosen.tilings.reserve(groups.size());
   for (const Product& group : groups) {
     const Route route = route_of(group);
-    const auto [rows, weight_rows, window] =
-        shape_tiles(group, route, order, 1 + static_cast<int64_t>(tiles * cost(group) / total),
+    const auto [rows, weight_rows, window, keeps_weights] =
+        shape_tiles(group, route, order, 1, 1 + static_cast<int64_t>(tiles * cost(group) / total),
                     machine.l2_bytes);
     const int64_t cols = ceil_div(weight_rows, group.gate.rows_per_output());
     chosen.tilings.push_back(
@@ -149,9 +164,9 @@ BatchedPlan plan_batched(const Product& batch, int64_t repeats, const Machine& m
   const int64_t count = std::max<int64_t>(batch.c.groups * repeats, 1);
   const double each = cost_of(route, batch.m(), batch.n(), batch.k());
   const int workers = workers_for(each * static_cast<double>(count), machine);
-  const int64_t tiles = tiles_for(workers);
-  const auto [rows, cols, window] =
-      shape_tiles(batch, route, order, ceil_div(tiles, count), machine.l2_bytes);
+  const int64_t tiles = tiles_for(workers, each * static_cast<double>(count));
+  const auto [rows, cols, window, keeps_weights] = shape_tiles(
+      batch, route, order, ceil_div(workers, count), ceil_div(tiles, count), machine.l2_bytes);
 
   int64_t stack_height = 1;
   if (batch.c.groups > 1 && rows >= batch.m() && cols >= batch.n()) {
@@ -163,7 +178,9 @@ BatchedPlan plan_batched(const Product& batch, int64_t repeats, const Machine& m
   const auto k = static_cast<uint32_t>(window);
   return {{{.mL1 = m, .nL1 = n, .kL1 = k, .baseM = m, .baseN = n, .baseK = k, .windowLength = 1},
            {m, n, k, m, n, k, 1, 1, !batch.bias.empty()},
-           window >= batch.k() ? FullLoad::kA : FullLoad::kNone,
+           keeps_weights         ? FullLoad::kB
+           : window >= batch.k() ? FullLoad::kA
+                                 : FullLoad::kNone,
            stack_height},
           workers,
           order};

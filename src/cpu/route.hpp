@@ -17,6 +17,8 @@ struct Route {
     return (k + family->block_length - 1) >> __builtin_ctz(family->block_length);
   }
   int64_t row_bytes(int64_t k) const { return blocks(k) * family->block_bytes; }
+  /// The dot instructions that cover `k`.
+  int64_t steps(int64_t k) const { return k >> __builtin_ctz(family->step_length); }
 
   /// Nothing has scales, so nothing needs the careful path.
   bool is_dense() const {

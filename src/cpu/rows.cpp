@@ -74,19 +74,29 @@ void write_totals(const RowKernels& kernels, const StoreJob& job) {
   if (out.col_stride == out.unit_bytes() || out.cols == 1) return kernels.store(job);
 
   constexpr int64_t kSide = 64;
+  if (out.groups > 1 && (out.cols > kSide || out.groups * out.rows > kSide)) {
+    const int64_t together = out.cols > kSide ? 1 : std::max<int64_t>(kSide / out.rows, 1);
+    StoreJob part = job;
+    for (int64_t group = 0; group < out.groups; group += together) {
+      part.out.data = out.data + group * out.group_stride;
+      part.out.groups = std::min(together, out.groups - group);
+      part.totals.data = job.totals.data + group * out.rows * job.totals.stride;
+      write_totals(kernels, part);
+    }
+    return;
+  }
   alignas(kCacheLine) float rounded[kSide * kSide];
   for (int64_t col = 0; col < out.cols; col += kSide) {
     for (int64_t row = 0; row < out.rows; row += kSide) {
       const View part =
           out.slice(row, col, std::min(kSide, out.rows - row), std::min(kSide, out.cols - col));
       StoreJob piece = job;
-      piece.out = view(rounded, out.type, 1, part.rows, part.cols);
+      piece.out = view(rounded, out.type, part.groups, part.rows, part.cols);
       for (Totals* totals : {&piece.totals, &piece.up}) {
         const int64_t first = col * job.gate.rows_per_output();
         if (totals->data != nullptr) totals->data += row * job.terms * totals->stride + first;
         if (totals->bias != nullptr) totals->bias += first;
       }
-      if (job.row_offsets != nullptr) piece.row_offsets += row;
       if (job.epilogue.beta != 0) kernels.copy(part, piece.out);
       kernels.store(piece);
       kernels.copy(piece.out, part);

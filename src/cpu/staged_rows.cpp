@@ -2,44 +2,62 @@
 
 #include <algorithm>
 
-#include "cpu/rows.hpp"
+#include "cpu/knob.hpp"
+#include "cpu/walk.hpp"
 
 namespace cubemm::cpu {
 
+bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window window) {
+  if (order == SumOrder::kInLanes || !route.is_dense() || a.row_index != nullptr ||
+      a.type() != route.family->native ||
+      window.length * bit_width(route.pairing.weights) % 32 != 0) {
+    return false;
+  }
+  // Far-apart steps would evict each other.
+  return has_contiguous_rows(a) || (a.type() == DType::kFloat32 && window.length <= 256 &&
+                                    (std::abs(a.elements.col_stride) <= KNOB(ASTAY, 512) ||
+                                     window.length <= KNOB(ASTAYK, 0)));
+}
+
 void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Window window) {
-  const int64_t items = a.elements.group_stride == 0 ? 1 : a.groups();
-  const int64_t block_bytes = route.family->block_bytes;
-  const int64_t row_bytes = route.row_bytes(window.length);
-  const int64_t bytes = a.rows() * row_bytes;
-  uint8_t* memory = memory_.reserve(items * bytes);
-  first_ = order == SumOrder::kInLanes ? LaidOut{memory, row_bytes, block_bytes}
-                                       : LaidOut{memory, block_bytes, a.rows() * block_bytes};
-  item_bytes_ = items == 1 ? 0 : bytes;
-  item_offsets_ = items == 1 || !route.has_integer_totals() ? 0 : a.rows();
-  if (window.first == 0) {
-    range_ = {};
-    if (!route.is_dense()) row_ranges_.assign(a.rows(), {});
-    if (route.has_integer_totals()) row_offsets_.assign(items * a.rows(), 0);
+  constexpr int64_t kWordBytes = 4;
+  const ConstView& elements = a.elements;
+  if (stays_in_place(route, order, a, window)) {
+    activations_ = {elements.at(0, window.first), elements.row_stride,
+                    kWordBytes / elements.unit_bytes() * elements.col_stride,
+                    elements.group_stride};
+    return;
   }
 
-  const bool is_direct = is_mx(a.type()) || a.elements.col_stride == a.elements.unit_bytes();
   Operand rows = a;
-  for (int64_t index = 0; index < items; ++index, rows.elements.data += a.elements.group_stride) {
-    int32_t* offsets = row_offsets_.data() + index * item_offsets_;
-    if (is_direct) {
-      lay_out(route, rows, window, item(index), offsets);
-    } else {
-      gather_and_lay_out(route, rows, window, item(index), offsets);
-    }
+  if (elements.group_stride == 0) rows.elements.groups = 1;
+  const int64_t block_bytes = route.family->block_bytes;
+  const bool is_by_block = is_mx(route.pairing.weights);
+  // Strides of a large power of two would put a tile's rows in one cache set.
+  const int64_t row_bytes =
+      route.row_bytes(window.length) + (route.row_bytes(window.length) % 512 == 0 ? kCacheLine : 0);
+  uint8_t* memory = memory_.reserve(rows.groups() * a.rows() * row_bytes);
+  const LaidOut to = is_by_block ? LaidOut{memory, block_bytes, a.rows() * block_bytes}
+                                 : LaidOut{memory, row_bytes, block_bytes};
+  activations_ = {memory, to.row_stride, is_by_block ? to.block_stride : kWordBytes,
+                  rows.groups() == 1 ? 0 : a.rows() * row_bytes};
+  if (route.has_integer_totals()) row_offsets_.assign(rows.groups() * a.rows(), 0);
+  if (window.first == 0 && !route.is_dense()) {
+    range_ = {};
+    row_ranges_.assign(a.rows(), {});
+  }
+  if (is_mx(a.type()) || has_contiguous_rows(a)) {
+    lay_out(route, rows, window, to);
+  } else {
+    gather_and_lay_out(route, rows, window, to);
   }
 }
 
-void StagedRows::lay_out(const Route& route, const Operand& rows, Window window, LaidOut to,
-                         int32_t* offsets) {
+void StagedRows::lay_out(const Route& route, const Operand& rows, Window window, LaidOut to) {
   const auto& [kernels, family, pairing] = route;
   if (route.is_dense()) {
     return family->copy_in[static_cast<size_t>(rows.type())](
-        {rows, window.first, window.length, to, offsets});
+        {rows, window.first, window.length, to, row_offsets_.data()});
   }
   RowChunk chunk;
   for (int64_t row = 0; row < rows.rows(); ++row) {
@@ -54,21 +72,29 @@ void StagedRows::lay_out(const Route& route, const Operand& rows, Window window,
 }
 
 void StagedRows::gather_and_lay_out(const Route& route, const Operand& rows, Window window,
-                                    LaidOut to, int32_t* offsets) {
+                                    LaidOut to) {
   constexpr int64_t kPieceBytes = 16 << 10;
   constexpr int64_t kShortest = 64;  // a whole number of blocks in every family
+  const int64_t count = rows.groups() * rows.rows();
   const int64_t unit = rows.elements.unit_bytes();
-  const int64_t length = kShortest * ceil_div(kPieceBytes, rows.rows() * unit * kShortest);
-  uint8_t* memory = gathered_.reserve(rows.rows() * length * unit);
+  const int64_t length = kShortest * ceil_div(kPieceBytes, count * unit * kShortest);
+  uint8_t* memory = gathered_.reserve(count * length * unit);
   for (int64_t k = 0; k < window.length; k += length) {
-    const View piece =
-        view(memory, rows.type(), 1, rows.rows(), std::min(length, window.length - k));
+    View piece =
+        view(memory, rows.type(), rows.groups(), rows.rows(), std::min(length, window.length - k));
+    const bool is_final = route.is_dense() && rows.type() == route.family->native &&
+                          piece.cols % route.family->block_length == 0;
+    if (is_final) {
+      piece.data = to.data;
+      piece.row_stride = to.row_stride;
+      piece.group_stride = rows.rows() * to.row_stride;
+    }
     const int64_t run = rows.row_index == nullptr ? rows.rows() : 1;
     for (int64_t row = 0; row < rows.rows(); row += run) {
       route.rows->copy(rows.elements.slice(rows.stored_row(row), window.first + k, run, piece.cols),
                        piece.slice_rows(row, run));
     }
-    lay_out(route, piece, {0, piece.cols}, to, offsets);
+    if (!is_final) lay_out(route, piece, {0, piece.cols}, to);
     to.data += route.blocks(length) * to.block_stride;
   }
 }

@@ -1,4 +1,4 @@
-// A tile's activations, converted for its kernel family.
+// A tile's activations, as its kernel family reads them.
 #pragma once
 
 #include <vector>
@@ -9,34 +9,28 @@
 
 namespace cubemm::cpu {
 
+/// Whether the kernels can read these activations where they lie.
+bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window window);
+
 class StagedRows {
  public:
-  /// Converts one K window. The ranges and offsets cover every window since the one at k = 0.
+  /// Takes one K window. The ranges cover every window since the one at k = 0.
   void stage(const Route& route, SumOrder order, const Operand& a, Window window);
 
-  LaidOut item(int64_t index) const {
-    return {first_.data + index * item_bytes_, first_.row_stride, first_.block_stride};
-  }
+  const Activations& activations() const { return activations_; }
   /// Where anything has scales.
   const std::vector<ExponentRange>& row_ranges() const { return row_ranges_; }
   ExponentRange range() const { return range_; }
-  /// For int8: what to add to each row's totals.
-  const int32_t* row_offsets(int64_t item) const {
-    return row_offsets_.data() + item * item_offsets_;
-  }
+  /// For int8: what to add to each row's totals for this window.
+  const int32_t* row_offsets() const { return row_offsets_.data(); }
 
  private:
-  void lay_out(const Route& route, const Operand& rows, Window window, LaidOut to,
-               int32_t* offsets);
-  void gather_and_lay_out(const Route& route, const Operand& rows, Window window, LaidOut to,
-                          int32_t* offsets);
+  void lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);
+  void gather_and_lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);
 
   Buffer memory_;
   Buffer gathered_;
-  LaidOut first_;
-  // 0 where every item has the same rows.
-  int64_t item_bytes_ = 0;
-  int64_t item_offsets_ = 0;
+  Activations activations_;
   std::vector<ExponentRange> row_ranges_;
   ExponentRange range_;
   std::vector<int32_t> row_offsets_;

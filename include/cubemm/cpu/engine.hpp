@@ -48,7 +48,7 @@ class CpuEngine {
   static void wait_flag(Event /*event*/) {}
 
   StagedA stage_a(int slot, const Product& tile, Window window);
-  static StagedB stage_b(int /*slot*/, const Product& /*tile*/, Window /*window*/) { return {}; }
+  StagedB stage_b(int slot, const Product& tile, Window window);
   static StagedScales stage_scales(int /*slot*/, const Product& /*tile*/, Window /*window*/) {
     return {};
   }

@@ -50,19 +50,23 @@ void copy_units(ConstView from, View to) {
     from = from.transposed();
     to = to.transposed();
   }
-  if (to.col_stride == kUnit && from.col_stride != kUnit && from.row_stride == kUnit) {
-    if (kUnit == 4 && transpose_matrix<U32>(from, to)) return;
-    if (transpose_matrix<Short>(from, to)) return;
-  }
-  for (int64_t row = 0; row < to.rows; ++row) {
-    const uint8_t* source = from.data + row * from.row_stride;
-    uint8_t* target = to.data + row * to.row_stride;
-    if (from.col_stride == kUnit && to.col_stride == kUnit) {
-      std::memcpy(target, source, to.cols * kUnit);
-      continue;
-    }
-    for (int64_t col = 0; col < to.cols; ++col) {
-      store(target + col * to.col_stride, load<Unit>(source + col * from.col_stride));
+  const bool is_transpose =
+      to.col_stride == kUnit && from.col_stride != kUnit && from.row_stride == kUnit;
+  const bool is_straight = to.col_stride == kUnit && from.col_stride == kUnit;
+  for (int64_t group = 0; group < to.groups;
+       ++group, from.data += from.group_stride, to.data += to.group_stride) {
+    if (is_transpose && kUnit == 4 && transpose_matrix<U32>(from, to)) continue;
+    if (is_transpose && transpose_matrix<Short>(from, to)) continue;
+    for (int64_t row = 0; row < to.rows; ++row) {
+      const uint8_t* source = from.data + row * from.row_stride;
+      uint8_t* target = to.data + row * to.row_stride;
+      if (is_straight) {
+        std::memcpy(target, source, to.cols * kUnit);
+        continue;
+      }
+      for (int64_t col = 0; col < to.cols; ++col) {
+        store(target + col * to.col_stride, load<Unit>(source + col * from.col_stride));
+      }
     }
   }
 }

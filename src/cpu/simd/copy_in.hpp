@@ -31,8 +31,13 @@ void copy_in(const CopyInJob& job) {
   const uint8_t* first = job.rows.elements.data + storage_bytes(kType, job.first_k);
   const int64_t row_stride = job.rows.elements.row_stride;
   const int64_t rows = job.rows.rows();
-  for (int64_t row = 0; row < rows; ++row) {
-    const uint8_t* source = first + job.rows.stored_row(row) * row_stride;
+  const int64_t all_rows = job.rows.groups() * rows;
+  for (int64_t row = 0, in_group = 0; row < all_rows; ++row) {
+    const uint8_t* source = first + job.rows.stored_row(in_group) * row_stride;
+    if (++in_group == rows) {
+      in_group = 0;
+      first += job.rows.elements.group_stride;
+    }
     uint8_t* block = to.data + row * to.row_stride;
     typename Dot::Sum excess{};
     const auto write = [&](int vector, U32 values) __attribute__((always_inline)) {

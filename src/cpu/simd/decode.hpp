@@ -242,8 +242,9 @@ struct Quads {
   }
 };
 
-struct DecodedQuads : Decoded {
-  using Plain = DecodedQuads;
+/// MX blocks after decode_run. Only the int8 family has scales left to apply.
+struct DecodedBlocks : Decoded {
+  using Plain = DecodedBlocks;
   static constexpr bool kHasScales = true;
 
   CUBEMM_INLINE static U32 prepare(U32 scales) { return Quads<DType::kE2M1>::prepare(scales); }

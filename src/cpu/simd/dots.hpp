@@ -11,6 +11,7 @@ namespace {
 struct DotDefaults {
   static constexpr int kBlockLength = kMxBlock;
   static constexpr bool kScalesBlocks = false;
+  static constexpr std::optional<DType> kNative{};
   static constexpr uint32_t kWeightFlip = 0;
   static constexpr int kDecodingSums = kSumRegisters * 2 / 3;
   static constexpr int kMostDecodingRows = kSumRegisters > 16 ? 32 : 8;
@@ -23,6 +24,7 @@ struct Fp32Dot : DotDefaults {
   static constexpr int kSteps = kMxBlock;
   static constexpr int kBlockBytes = kFp32BlockBytes;
   static constexpr auto kLayOut = lay_out_fp32;
+  static constexpr DType kNative = DType::kFloat32;
 
   static constexpr bool takes(DType type) { return is_mx(type) || is_float(type); }
   template <DType kType>
@@ -42,6 +44,7 @@ struct Bf16Dot : DotDefaults {
   static constexpr int kSteps = kMxBlock / 2;
   static constexpr int kBlockBytes = kBf16BlockBytes;
   static constexpr auto kLayOut = lay_out_bf16;
+  static constexpr DType kNative = DType::kBFloat16;
   // Decoding runs on pipes that the dot leaves idle, and costs less than storing its result.
   static constexpr int kDecodingSums = kSumRegisters;
   static constexpr int kMostDecodingRows = INT32_MAX;

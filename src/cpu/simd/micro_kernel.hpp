@@ -18,37 +18,31 @@ namespace cubemm::cpu {
 namespace {
 
 struct TilePass {
-  const uint8_t* a;
-  int64_t a_stride;
+  Activations a;
   Panel b;
   int64_t words;
-  float* totals;
-  int64_t totals_stride;
-  bool accumulate;
+  const uint8_t* from;  // totals to add to, or null
+  int64_t from_stride;
+  uint8_t* to;
+  int64_t to_stride;
+  // With dense weights:
+  int64_t to_bytes;            // left in each row
+  int64_t a_ahead;             // from this tile's activations to the next one's
+  const int32_t* row_offsets;  // or null
 };
 
 template <class Dot, class Decoder, int kRows, int kVectors>
 class RegisterTile {
  public:
-  [[gnu::noinline]] static void multiply(const TilePass& shared_pass, Prefetcher& shared_ahead) {
-    // Local copies stay in registers across the stores.
-    TilePass pass = shared_pass;
-    Prefetcher ahead = shared_ahead;
+  [[gnu::noinline, gnu::flatten]] static void multiply(const TilePass& pass, Prefetcher& ahead) {
     RegisterTile tile;
     tile.open(pass);
-    for (; pass.words > 0; pass.words -= kWords) {
-      if constexpr (Decoder::kHasScales) ahead.step();
-      if (is_plain(pass.b.plain)) [[likely]] {
-        tile.template add_block<typename Decoder::Plain>(pass, ahead);
-      } else {
-        tile.template add_block<Decoder>(pass, ahead);
-      }
-      pass.a += pass.a_stride;
-      pass.b.scales += pass.b.scale_stride;
-      pass.b.plain += kPanelStrips;
+    if constexpr (Decoder::kHasScales) {
+      tile.add_blocks(pass, ahead);
+    } else {
+      tile.add_words(pass, ahead);
     }
-    tile.close(pass);
-    shared_ahead = ahead;
+    if constexpr (!kTotalsInMemory) tile.close(pass);
   }
 
  private:
@@ -66,10 +60,6 @@ class RegisterTile {
     }
   }
 
-  CUBEMM_INLINE static float* total_at(const TilePass& pass, int row, int v) {
-    return pass.totals + row * pass.totals_stride + v * kLanes;
-  }
-
   CUBEMM_INLINE static bool is_plain(const uint8_t* flags) {
     if constexpr (std::is_same_v<Decoder, typename Decoder::Plain>) return true;
     constexpr int kStrips = ceil_div(kVectors * kLanes, kStripWidth);
@@ -78,38 +68,49 @@ class RegisterTile {
     return found == 0x01010101U >> (32 - 8 * kStrips);
   }
 
-  CUBEMM_INLINE void open(const TilePass& pass) {
-    if (pass.accumulate) {
-      for_each_sum([&](int row, int v) { totals_[row][v] = load<F32>(total_at(pass, row, v)); });
+  CUBEMM_INLINE auto& total(int row, int v) {
+    if constexpr (Dot::kScalesBlocks) {
+      return totals_[row][v];
     } else {
-      for_each_sum([&](int row, int v) { totals_[row][v] = F32{}; });
-    }
-    if constexpr (kTotalsInMemory) {
-      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), totals_[row][v]); });
-    } else if constexpr (!Dot::kScalesBlocks) {
-      for_each_sum([&](int row, int v) { sums_[row][v] = as<Sum>(totals_[row][v]); });
+      return sums_[row][v];
     }
   }
 
-  CUBEMM_INLINE void close(const TilePass& pass) const {
-    if constexpr (!Dot::kScalesBlocks) {
-      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), sums_[row][v]); });
-    } else if constexpr (!kTotalsInMemory) {
-      for_each_sum([&](int row, int v) { store(total_at(pass, row, v), totals_[row][v]); });
+  CUBEMM_INLINE void open(const TilePass& pass) {
+    using Total = std::conditional_t<Dot::kScalesBlocks, F32, Sum>;
+    if (pass.from != nullptr) {
+      for_each_sum([&](int row, int v) {
+        total(row, v) = load<Total>(pass.from + row * pass.from_stride + v * kVectorBytes);
+      });
+    } else {
+      for_each_sum([&](int row, int v) { total(row, v) = Total{}; });
+    }
+    if constexpr (kTotalsInMemory) close(pass);
+    if constexpr (Dot::kWeightFlip != 0) {
+      if (pass.row_offsets == nullptr) return;
+      for_each_sum([&](int row, int v) { total(row, v) += as<uint32_t>(pass.row_offsets[row]); });
     }
   }
 
-  template <class Chosen>
-  CUBEMM_INLINE static void load_scales(const TilePass& pass, U32 (&scales)[kVectors]) {
-    CUBEMM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      scales[v] = Chosen::prepare(widen_bytes(pass.b.scales + v * kLanes));
+  CUBEMM_INLINE void close(const TilePass& pass) {
+    constexpr int kLast = kVectors - 1;
+    const int64_t stride = pass.to_stride;
+    const int64_t last_bytes = pass.to_bytes - kLast * kVectorBytes;
+    uint8_t* const to = pass.to;
+    if (Decoder::kHasScales || last_bytes >= kVectorBytes) {
+      for_each_sum(
+          [&](int row, int v) { store(to + row * stride + v * kVectorBytes, total(row, v)); });
+      return;
     }
+    for_each_sum([&](int row, int v) __attribute__((always_inline)) {
+      uint8_t* at = to + row * stride + v * kVectorBytes;
+      v < kLast ? store(at, total(row, v)) : store_first(at, as<U32>(total(row, v)), last_bytes);
+    });
   }
 
-  template <class Chosen>
-  CUBEMM_INLINE void add_word(const uint8_t* a, const uint8_t* codes,
-                              const U32 (&scales)[kVectors]) {
+  /// `a_at(row, part)` gives the address of each activation.
+  template <class Chosen, class Address>
+  CUBEMM_INLINE void add_word(const uint8_t* codes, const U32 (&scales)[kVectors], Address a_at) {
     U32 words[kVectors];
     CUBEMM_UNROLL
     for (int v = 0; v < kVectors; ++v) words[v] = load<U32>(codes + v * kVectorBytes);
@@ -121,39 +122,97 @@ class RegisterTile {
       }
       CUBEMM_UNROLL
       for (int row = 0; row < kRows; ++row) {
-        const auto x = splat<U32>(load<uint32_t>(a + row * Dot::kBlockBytes + 4 * kPart));
+        const auto x = splat<U32>(load<uint32_t>(a_at(row, kPart)));
         CUBEMM_UNROLL
         for (int v = 0; v < kVectors; ++v) Dot::add(sums_[row][v], weights[v], x);
       }
     });
   }
 
+  /// Dense weights end on any word, and their activations may lie anywhere.
+  CUBEMM_INLINE void add_words(const TilePass& pass, Prefetcher& ahead) {
+    // One pointer serves four rows, since there are too few registers for one each.
+    constexpr int kShared = 4;
+    const int64_t stride = pass.a.row_stride;
+    const int64_t step = pass.a.step;
+    const uint8_t* bases[ceil_div(kRows, kShared)];
+    CUBEMM_UNROLL
+    for (int row = 0; row < kRows; row += kShared)
+      bases[row / kShared] = pass.a.data + row * stride;
+    const auto a_at = [&](int row, int part) __attribute__((always_inline)) {
+      return bases[row / kShared] + part * step + row % kShared * stride;
+    };
+    const uint8_t* codes = pass.b.codes;
+    const int64_t word_stride = pass.b.word_stride;
+    for (int64_t left = pass.words; left > 0; left -= kStepWords) {
+      ahead.step();
+      const uint8_t* next = bases[0] + pass.a_ahead;
+      CUBEMM_UNROLL
+      for (int row = 0; row < kRows; ++row, next += stride) fetch(next);
+      CUBEMM_NO_UNROLL
+      for (int64_t i = min<int64_t>(left, kStepWords); i > 0; --i, codes += word_stride) {
+        add_word<Decoder>(codes, {}, a_at);
+        CUBEMM_UNROLL
+        for (const uint8_t*& base : bases) {
+          base += Decoder::kParts * step;
+          keep_pointer(base);
+        }
+      }
+    }
+  }
+
+  CUBEMM_INLINE void add_blocks(const TilePass& shared_pass, Prefetcher& shared_ahead) {
+    // Local copies stay in registers across the stores.
+    TilePass pass = shared_pass;
+    Prefetcher ahead = shared_ahead;
+    for (; pass.words > 0; pass.words -= kWords) {
+      ahead.step();
+      if (is_plain(pass.b.plain)) [[likely]] {
+        add_block<typename Decoder::Plain>(pass);
+      } else {
+        add_block<Decoder>(pass);
+      }
+      pass.a.data += pass.a.step;
+      pass.b.codes += pass.b.block_stride;
+      pass.b.scales += pass.b.scale_stride;
+      pass.b.plain += kPanelStrips;
+    }
+    shared_ahead = ahead;
+  }
+
   template <class Chosen>
-  CUBEMM_INLINE void add_block(TilePass& pass, Prefetcher& ahead) {
+  CUBEMM_INLINE static void load_scales(const TilePass& pass, U32 (&scales)[kVectors]) {
+    CUBEMM_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      scales[v] = Chosen::prepare(widen_bytes(pass.b.scales + v * kLanes));
+    }
+  }
+
+  template <class Chosen>
+  CUBEMM_INLINE void add_block(const TilePass& pass) {
     U32 scales[kVectors]{};
-    const auto block_of = [&](int row) { return pass.a + row * Dot::kBlockBytes; };
+    const auto block_of = [&](int row) { return pass.a.data + row * Dot::kBlockBytes; };
     if constexpr (Dot::kScalesBlocks) {
       for_each_sum([&](int row, int v) { sums_[row][v] = Dot::start(block_of(row)); });
-    } else if constexpr (Chosen::kHasScales) {
+    } else {
       load_scales<Chosen>(pass, scales);
     }
 
-    // Dense weights end on a word, and MX ones on a block.
-    const int64_t words = Chosen::kHasScales ? kWords : min<int64_t>(kWords, pass.words);
     const uint8_t* codes = pass.b.codes;
     CUBEMM_NO_UNROLL
-    for (int64_t word = 0; word < words; ++word, codes += pass.b.word_stride) {
-      if constexpr (!Chosen::kHasScales) ahead.step();
-      add_word<Chosen>(pass.a + 4 * Chosen::kParts * word, codes, scales);
+    for (int64_t word = 0; word < kWords; ++word, codes += pass.b.word_stride) {
+      add_word<Chosen>(codes, scales, [&](int row, int part) {
+        return block_of(row) + 4 * (Chosen::kParts * word + part);
+      });
     }
-    pass.b.codes = Chosen::kHasScales ? pass.b.codes + pass.b.block_stride : codes;
 
     if constexpr (Dot::kScalesBlocks) {
       load_scales<Chosen>(pass, scales);
       for_each_sum([&](int row, int v) {
-        if constexpr (kTotalsInMemory) totals_[row][v] = load<F32>(total_at(pass, row, v));
+        uint8_t* in_memory = pass.to + row * pass.to_stride + v * kVectorBytes;
+        if constexpr (kTotalsInMemory) totals_[row][v] = load<F32>(in_memory);
         totals_[row][v] = Dot::finish(totals_[row][v], sums_[row][v], scales[v], block_of(row));
-        if constexpr (kTotalsInMemory) store(total_at(pass, row, v), totals_[row][v]);
+        if constexpr (kTotalsInMemory) store(in_memory, totals_[row][v]);
       });
     }
   }

@@ -14,6 +14,7 @@ template <int kBlockWords>
 struct WordRows {
   uint8_t* data;
   int64_t word_stride;
+  int64_t columns;  // a multiple of 16
   int64_t count;
   uint32_t flip;
 
@@ -26,30 +27,36 @@ struct WordRows {
   }
 };
 
+/// One vector from each of kLanes rows, with zeros beyond `rows` and `bytes`.
+CUBEMM_INLINE void load_square(U32 (&square)[kLanes], const uint8_t* from, int64_t stride,
+                               int64_t rows, int64_t bytes) {
+  if (rows >= kLanes && bytes >= kVectorBytes) [[likely]] {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLanes; ++i, from += stride) {
+      square[i] = load<U32>(from);
+      keep_pointer(from);
+    }
+    return;
+  }
+  const int64_t count = min<int64_t>(max<int64_t>(bytes, 0), kVectorBytes);
+  CUBEMM_UNROLL
+  for (int i = 0; i < kLanes; ++i, from += stride) {
+    square[i] = i < rows ? load_first(from, count) : U32{};
+  }
+}
+
 /// Rows that are contiguous along K, `bytes` long. Beyond them lie zeros.
 template <int kBlockWords>
 void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBlockWords> to,
-               const Lookahead& ahead) {
+               Prefetcher& prefetcher) {
   const ConstView rows = shared_rows;
-  const int64_t columns = to.word_stride / 4;
-  Prefetcher prefetcher(ahead, columns / kLanes * ceil_div(to.count, kLanes));
+  const int64_t columns = to.columns;
   for (int64_t col = 0; col < columns; col += kLanes) {
-    const int64_t present = rows.rows - col;
     for (int64_t word = 0; word < to.count; word += kLanes) {
       prefetcher.step();
-      const uint8_t* from = rows.data + col * rows.row_stride + 4 * word;
-      const int64_t left = bytes - 4 * word;
       U32 square[kLanes];
-      if (present >= kLanes && left >= kVectorBytes) [[likely]] {
-        CUBEMM_UNROLL
-        for (int i = 0; i < kLanes; ++i, from += rows.row_stride) square[i] = load<U32>(from);
-      } else {
-        const int64_t count = min<int64_t>(max<int64_t>(left, 0), kVectorBytes);
-        CUBEMM_UNROLL
-        for (int i = 0; i < kLanes; ++i, from += rows.row_stride) {
-          square[i] = i < present ? load_first(from, count) : U32{};
-        }
-      }
+      load_square(square, rows.data + col * rows.row_stride + 4 * word, rows.row_stride,
+                  rows.rows - col, bytes - 4 * word);
       transpose(square);
       uint8_t* target = to.at(word) + 4 * col;
       CUBEMM_UNROLL
@@ -66,7 +73,7 @@ void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBloc
 
 /// Interleaves kDepth vectors, each of one k, into the words of as many times kLanes columns.
 template <int kDepth>
-CUBEMM_INLINE void interleave(U32 (&x)[kDepth]) {
+CUBEMM_INLINE void interleave(U32* x) {
   const auto zip = []<class Vector>(U32& a, U32& b) __attribute__((always_inline)) {
     const Vector first = as<Vector>(a);
     const Vector second = as<Vector>(b);
@@ -76,7 +83,7 @@ CUBEMM_INLINE void interleave(U32 (&x)[kDepth]) {
   if constexpr (kDepth > 1) {
     // Zips work within 16-byte pieces, so first deal each piece the columns that it will end with.
     CUBEMM_UNROLL
-    for (U32& vector : x) vector = shuffle<Deal<kDepth>>(vector, vector);
+    for (int i = 0; i < kDepth; ++i) x[i] = shuffle<Deal<kDepth>>(x[i], x[i]);
   }
   if constexpr (kDepth == 2) zip.template operator()<U16>(x[0], x[1]);
   if constexpr (kDepth == 4) {
@@ -90,11 +97,10 @@ CUBEMM_INLINE void interleave(U32 (&x)[kDepth]) {
 /// Rows that lie side by side, with kDepth units to a word and `units` along K.
 template <int kDepth, int kBlockWords>
 void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kBlockWords> to,
-                  const Lookahead& ahead) {
+                  Prefetcher& prefetcher) {
   constexpr int64_t kUnit = 4 / kDepth;
   const ConstView rows = shared_rows;
-  const int64_t columns = to.word_stride / 4;
-  Prefetcher prefetcher(ahead, to.count);
+  const int64_t columns = to.columns;
   const auto pack_words = [&](int64_t first, int64_t last,
                               auto is_whole) __attribute__((always_inline)) {
     for (int64_t word = first; word < last; ++word) {
@@ -113,7 +119,7 @@ void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kB
                  : word * kDepth + i < units ? load_first(source, bytes)
                                              : U32{};
         }
-        interleave(x);
+        interleave<kDepth>(x);
         CUBEMM_UNROLL
         for (int i = 0; i < kDepth; ++i) {
           if (!is_whole && col + i * kLanes >= columns) break;
@@ -127,8 +133,18 @@ void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kB
   pack_words(whole, to.count, std::false_type{});
 }
 
+/// Fetches `ahead` while `rows` are packed into `words` words.
+CUBEMM_INLINE Prefetcher prefetcher_for(const Lookahead& ahead, const ConstView& rows,
+                                        int64_t words) {
+  const int64_t steps = rows.col_stride == storage_bytes(rows.type, 1)
+                            ? round_up(rows.rows, kStripWidth) / kLanes * ceil_div(words, kLanes)
+                            : ceil_div(rows.rows, kPanelWidth) * words;
+  return {ahead, rows.groups * steps};
+}
+
 template <int kBlockWords>
-void pack_codes(const ConstView& rows, const WordRows<kBlockWords>& to, const Lookahead& ahead) {
+CUBEMM_INLINE void pack_codes(const ConstView& rows, const WordRows<kBlockWords>& to,
+                              Prefetcher& ahead) {
   const int64_t unit = storage_bytes(rows.type, 1);
   const int64_t bytes = storage_bytes(rows.type, rows.cols);
   if (rows.col_stride == unit) return pack_rows(rows, bytes, to, ahead);
@@ -149,9 +165,10 @@ void pack_codes(const ConstView& rows, const WordRows<kBlockWords>& to, const Lo
     copy_matrix({rows.data + first / unit * rows.col_stride, type, 1, rows.rows, piece.cols, 0,
                  rows.row_stride, rows.col_stride},
                 piece);
-    pack_rows<kBlockWords>(
-        piece, count,
-        {to.at(first / 4), to.word_stride, min(kPiece / 4, to.count - first / 4), to.flip}, {});
+    pack_rows<kBlockWords>(piece, count,
+                           {to.at(first / 4), to.word_stride, to.columns,
+                            min(kPiece / 4, to.count - first / 4), to.flip},
+                           ahead);
   }
 }
 
@@ -161,14 +178,17 @@ ExponentRange pack_mx(const PackJob& job) {
   const ConstView& elements = job.elements;
   const int64_t blocks = block_count(elements.cols);
   const PanelLayout layout(kFormat, elements.rows, elements.cols);
-  const WordRows<kWords> words{job.panel + layout.codes, layout.word_stride, blocks * kWords, 0};
-  pack_codes(elements, words, job.ahead);
+  const WordRows<kWords> words{job.panel + layout.codes, layout.word_stride, layout.word_stride / 4,
+                               blocks * kWords, 0};
+  Prefetcher ahead = prefetcher_for(job.ahead, elements, words.count);
+  pack_codes(elements, words, ahead);
   if (kWords == 4 && elements.cols % 2 != 0) {
     // The last byte's high nibble lies past K and may hold anything.
     uint8_t* last = words.at(elements.cols / 8) + elements.cols / 2 % 4;
     for (int64_t col = 0; col < elements.rows; ++col) last[4 * col] &= 0x0f;
   }
 
+  fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
   uint8_t* scales = words.data + layout.scales;
   const int64_t padding = layout.word_stride / 4 - elements.rows;
   for (int64_t block = 0; padding != 0 && block < blocks; ++block) {
@@ -179,18 +199,27 @@ ExponentRange pack_mx(const PackJob& job) {
   return PanelSurvey<kFormat>(job.panel, layout, blocks).run();
 }
 
-inline ExponentRange pack_panel(const PackJob& job) {
-  const ConstView& rows = job.elements;
-  ExponentRange range;
-  if (is_mx(rows.type)) {
-    with_format(rows.type, [&]<DType kFormat>() { range = pack_mx<kFormat>(job); });
-  } else {
-    pack_codes<0>(
-        rows,
-        {job.panel, 4 * round_up(rows.rows, kStripWidth),
-         PanelLayout::word_count(rows.type, rows.cols), rows.type == DType::kInt8 ? kInt8Flip : 0},
-        job.ahead);
+inline void pack_dense(const PackJob& job) {
+  const ConstView& all = job.elements;
+  const PanelLayout layout(all.type, all.rows, all.cols);
+  WordRows<0> words{job.panel, layout.word_stride, 0, PanelLayout::word_count(all.type, all.cols),
+                    all.type == DType::kInt8 ? kInt8Flip : 0};
+  Prefetcher ahead = prefetcher_for(job.ahead, all, words.count);
+  ConstView rows = all;
+  for (int64_t group = 0; group < all.groups; ++group) {
+    for (int64_t first = 0; first < all.rows; first += kPanelWidth, words.data += layout.bytes) {
+      rows.data = all.data + group * all.group_stride + first * all.row_stride;
+      rows.rows = min<int64_t>(kPanelWidth, all.rows - first);
+      words.columns = round_up(rows.rows, kStripWidth);
+      pack_codes(rows, words, ahead);
+    }
   }
+}
+
+inline ExponentRange pack_panel(const PackJob& job) {
+  ExponentRange range;
+  if (!is_mx(job.elements.type)) pack_dense(job);
+  with_format(job.elements.type, [&]<DType kFormat>() { range = pack_mx<kFormat>(job); });
   return range;
 }
 

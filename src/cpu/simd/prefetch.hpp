@@ -15,34 +15,38 @@ class Prefetcher {
   CUBEMM_INLINE Prefetcher(const Lookahead& ahead, int64_t steps) : next_(ahead.data) {
     if (ahead.bytes() == 0) return;
     // An unaligned row reaches into one more line.
-    const auto bytes = static_cast<uint32_t>(ahead.row_bytes + (ahead.rows > 1 ? kCacheLine : 0));
-    steps_per_row_ = max(static_cast<uint32_t>(steps) / static_cast<uint32_t>(ahead.rows), 1U);
-    const uint32_t bytes_per_step = (bytes - 1) / steps_per_row_ + 1;
+    const bool is_aligned =
+        (reinterpret_cast<uintptr_t>(ahead.data) | ahead.row_stride) % kCacheLine == 0;
+    row_bytes_ = ahead.row_bytes + (is_aligned ? 0 : kCacheLine - 1);
+    row_end_ = ahead.data + row_bytes_;
+    row_stride_ = ahead.rows > 1 ? ahead.row_stride : row_bytes_;
+    const auto bytes = static_cast<uint32_t>(ahead.rows * round_up(row_bytes_, kCacheLine));
+    const uint32_t bytes_per_step = (bytes - 1) / max(static_cast<uint32_t>(steps), 1U) + 1;
     fetches_ = (bytes_per_step - 1) / kCacheLine + 1;
     spacing_ = (bytes_per_step - 1) / fetches_ + 1;
-    to_next_row_ = ahead.row_stride - int64_t{spacing_} * fetches_ * steps_per_row_;
-    steps_left_ = steps_per_row_;
-    rows_left_ = ahead.rows;
   }
 
   CUBEMM_INLINE void step() {
+    const uint8_t* next = next_;
     CUBEMM_NO_UNROLL
-    for (uint32_t i = fetches_; i != 0; --i, next_ += spacing_) fetch(next_);
-    if (--steps_left_ == 0) [[unlikely]] {
-      next_ += to_next_row_;
-      steps_left_ = steps_per_row_;
-      if (--rows_left_ == 0) fetches_ = 0;
+    for (uint32_t i = fetches_; i != 0; --i) {
+      fetch(next);
+      next += spacing_;
+      if (next >= row_end_) [[unlikely]] {
+        row_end_ += row_stride_;
+        next = row_end_ - row_bytes_;
+      }
     }
+    next_ = next;
   }
 
  private:
   const uint8_t* next_;
+  const uint8_t* row_end_ = nullptr;
+  int64_t row_bytes_ = 0;
+  int64_t row_stride_ = 0;
   uint32_t fetches_ = 0;
   uint32_t spacing_ = 0;
-  uint32_t steps_left_ = 0;
-  uint32_t steps_per_row_ = 0;
-  int64_t to_next_row_ = 0;
-  int64_t rows_left_ = 0;
 };
 
 /// Fetches some whole rows at once.

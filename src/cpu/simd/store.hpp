@@ -13,8 +13,13 @@ CUBEMM_INLINE void store_rows(const View& shared_out, Result result) {
   constexpr int64_t kBytes = storage_bytes(kType, kLanes);
   const View out = shared_out;
   const int64_t last_bytes = storage_bytes(kType, out.cols % kLanes);
-  for (int64_t row = 0; row < out.rows; ++row) {
-    uint8_t* to = out.data + row * out.row_stride;
+  uint8_t* matrix = out.data;
+  for (int64_t row = 0, in_group = 0; row < out.groups * out.rows; ++row) {
+    uint8_t* to = matrix + in_group * out.row_stride;
+    if (++in_group == out.rows) {
+      in_group = 0;
+      matrix += out.group_stride;
+    }
     int64_t col = 0;
     for (; col + kLanes <= out.cols; col += kLanes, to += kBytes) {
       store_floats<kType>(to, result(row, col, to, kBytes));
@@ -41,7 +46,7 @@ CUBEMM_INLINE F32 biased_at(const Totals& totals, int terms, int64_t row, int64_
 }
 
 CUBEMM_INLINE U32 integers_at(const StoreJob& job, int64_t row, int64_t col) {
-  auto sum = splat<U32>(static_cast<uint32_t>(job.row_offsets[row]));
+  U32 sum{};
   const float* first = job.totals.data + row * job.terms * job.totals.stride + col;
   for (int term = 0; term < job.terms; ++term) sum += load<U32>(first + term * job.totals.stride);
   return sum;
@@ -68,7 +73,7 @@ void store_any(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
   store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t* old,
                                  int64_t bytes) __attribute__((always_inline)) {
-    const bool is_integer = job.row_offsets != nullptr;
+    const bool is_integer = job.is_integer;
     F32 x = job.epilogue.alpha * (is_integer ? to_float(as<I32>(integers_at(job, row, col)))
                                              : sum_at(job.totals, job.terms, row, col));
     if (job.totals.bias != nullptr) {
@@ -105,7 +110,7 @@ inline void store_totals(const StoreJob& job) {
   if (job.out.type == DType::kInt32) return store_integers(job);
   with_float(job.out.type, [&]<DType kType>() {
     if (job.gate.gating != Gating::kNone) return store_gated<kType>(job);
-    if (job.row_offsets != nullptr || job.terms > 1 || job.epilogue != Epilogue{}) {
+    if (job.is_integer || job.terms > 1 || job.epilogue != Epilogue{}) {
       return store_any<kType>(job);
     }
     const Totals totals = job.totals;

@@ -192,6 +192,9 @@ CUBEMM_INLINE void obscure(Vector& x) {
   asm volatile("" : CUBEMM_IN_REGISTER(x));
 }
 
+/// Makes the optimiser step this very pointer, where it would derive and spill many others.
+CUBEMM_INLINE void keep_pointer(const uint8_t*& pointer) { asm("" : "+r"(pointer)); }
+
 /// Calls `body.operator()<i>()` for each i below kCount.
 template <int kCount, class Body>
 CUBEMM_INLINE constexpr void for_each_index(Body body) {

@@ -1,0 +1,148 @@
+#include "cpu/dense_walk.hpp"
+
+#include <algorithm>
+
+#include "cpu/knob.hpp"
+
+namespace cubemm::cpu {
+
+namespace {
+
+/// The rows that one register tile covers, so that each weight is read once.
+constexpr int64_t kFewRows = 6;
+
+/// float32 that lies across is a panel already. Far-apart rows would evict each other, though.
+bool is_panel_already(const ConstView& weights, int64_t rows) {
+  return weights.type == DType::kFloat32 && weights.row_stride == sizeof(float) &&
+         weights.rows % kStripWidth == 0 &&
+         (rows <= KNOB(STAYROWS, kFewRows) || std::abs(weights.col_stride) <= KNOB(STAY, 256));
+}
+
+}  // namespace
+
+bool packs_whole(const Operand& weights, int64_t rows) {
+  const int64_t bytes =
+      storage_bytes(weights.type(), weights.k()) * round_up(weights.rows(), kStripWidth);
+  return !weights.packed && !is_mx(weights.type()) &&
+         bytes <= (rows > KNOB(WHOLEROWS, 24) ? KNOB(DWHOLE, 384) : 24) * kKiB;
+}
+
+bool streams(const Operand& weights, int64_t rows) {
+  return !is_mx(weights.type()) && !packs_whole(weights, rows) &&
+         rows <= (has_contiguous_rows(weights) ? KNOB(SALONG, 8)
+                  : lies_across(weights)       ? KNOB(SACROSS, 5)
+                                               : 0);
+}
+
+DenseWalk::DenseWalk(const Route& route, SumOrder order, const Product& tile, Window window,
+                     const Activations& a, const PackedScratch& scratch)
+    : route_(route), rows_(tile.m()), window_(window), depth_(window.length) {
+  const Operand& weights = tile.b;
+  const int64_t rows = rows_;
+  const DType type = weights.type();
+  const auto depth_for = [&](int64_t bytes) {
+    const int64_t unit = kStepWords * 32 / bit_width(type);
+    return even_share(
+        window.length,
+        bytes / storage_bytes(type, std::min(columns_, round_up(weights.rows(), kStripWidth))),
+        lies_across(weights) ? unit : 2 * unit);
+  };
+  if (order == SumOrder::kInLanes) {
+    columns_ =
+        std::clamp<int64_t>(KNOB(LANES, 32) * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
+    in_place_ = route.family->inner_products[static_cast<size_t>(type)];
+  } else if (streams(weights, rows) && a.step == 4 && !scratch.holds_the_weights) {
+    columns_ = weights.rows();
+    in_place_ = route.family->stream[static_cast<size_t>(type)];
+  } else if (weights.packed) {
+    depth_ = depth_for(KNOB(PRUN, 100) * kKiB);
+  } else if (scratch.holds_the_weights || packs_whole(weights, rows)) {
+    columns_ = weights.rows();
+  } else if (lies_across(weights)) {
+    columns_ = weights.rows();
+    depth_ = depth_for((rows <= 96 ? KNOB(ACROSS2, 128) : KNOB(ACROSS3, 256)) * kKiB);
+  } else {
+    columns_ = rows <= 32 ? KNOB(ALONGC1, 32) : rows <= 96 ? KNOB(ALONGC2, 64) : KNOB(ALONGC3, 64);
+    depth_ = depth_for((rows <= 32 ? KNOB(ALONG1, 256) : KNOB(ALONG2, 128)) * kKiB);
+  }
+}
+
+ExponentRange DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
+  const Operand& weights = *job.weights;
+  const int64_t word_length = 32 / bit_width(weights.type());
+  if (weights.packed && window_.first % word_length != 0) {
+    fail("a K window starts at ", window_.first, "; expected a multiple of 4 for packed weights");
+  }
+  for_each_stretch(job, columns_, depth_, window_, [&](const Stretch& stretch) {
+    if (in_place_ != nullptr) return multiply_in_place(job, stretch);
+    const auto [first, length] = stretch.run;
+    Lookahead ahead = stretch.ahead;
+    const Panel panel = panel_for(weights, stretch, scratch, ahead);
+    MultiplyJob run = multiplication_of(job, stretch, rows_, panel, ahead);
+    run.a.data += route_.steps(first - window_.first) * run.a.step;
+    run.groups = job.groups;
+    if (first == window_.first) run.row_offsets = job.row_offsets;
+    if (job.out != nullptr && first + length == weights.k()) {
+      run.out = {job.out->at(0, stretch.col), job.out->row_stride};
+      run.out_group_stride = job.out->group_stride;
+    }
+    route_.family->multiply[static_cast<size_t>(weights.type())](run);
+  });
+  return {};
+}
+
+void DenseWalk::multiply_in_place(const WalkJob& job, const Stretch& stretch) const {
+  const auto [first, length] = stretch.run;
+  InPlaceJob part{job.a,
+                  job.weights->elements.slice(stretch.col, first, stretch.columns, length),
+                  rows_,
+                  job.totals + stretch.col,
+                  job.totals_stride,
+                  first > 0,
+                  job.row_offsets,
+                  stretch.ahead};
+  for (int64_t group = 0; group < job.groups; ++group) {
+    in_place_(part);
+    part.a.data += part.a.group_stride;
+    part.b.data += part.b.group_stride;
+    part.totals += rows_ * job.totals_stride;
+    if (part.row_offsets != nullptr && part.a.group_stride != 0) part.row_offsets += rows_;
+  }
+}
+
+/// Packing takes its share of `ahead`.
+Panel DenseWalk::panel_for(const Operand& weights, const Stretch& stretch, PackedScratch& scratch,
+                           Lookahead& ahead) const {
+  const DType type = weights.type();
+  const auto [first, length] = stretch.run;
+  if (weights.packed) {
+    const PackedPanel packed(weights, stretch.col);
+    Panel panel = packed.layout.at(packed.memory, type, first);
+    panel.group_stride = weights.elements.group_stride;
+    return panel;
+  }
+  ConstView elements = weights.elements.slice(stretch.col, first, stretch.columns, length);
+  if (is_panel_already(elements, rows_)) {
+    return {.codes = elements.data,
+            .word_stride = elements.col_stride,
+            .panel_stride = kPanelWidth * sizeof(float),
+            .group_stride = elements.group_stride};
+  }
+  if (elements.group_stride == 0) elements.groups = 1;
+  const PanelLayout layout(type, stretch.columns, length);
+  const int64_t bytes = ceil_div(stretch.columns, kPanelWidth) * layout.bytes;
+  uint8_t* memory = scratch.memory.reserve(elements.groups * bytes + kPanelSlack);
+  const bool is_whole = stretch.columns == weights.rows() && length == weights.k();
+  if (!is_whole || !scratch.holds_the_weights) {
+    const double share = ahead.bytes() == 0 ? 0 : packing_share(rows_);
+    route_.rows->pack({elements, {}, memory, ahead.part(0, share)});
+    ahead = ahead.part(share, 1);
+    scratch.holds_the_weights = is_whole;
+  }
+  return {.codes = memory,
+          .word_stride = layout.word_stride,
+          .panel_stride = layout.bytes,
+          .group_stride = elements.groups == 1 ? 0 : bytes};
+}
+
+}  // namespace cubemm::cpu

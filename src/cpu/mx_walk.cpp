@@ -1,0 +1,79 @@
+#include "cpu/mx_walk.hpp"
+
+#include <cstring>
+
+#include "cpu/knob.hpp"
+
+namespace cubemm::cpu {
+
+MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window)
+    : route_(route), rows_(rows), window_(window) {
+  const auto k_in = [&](int64_t bytes) {
+    return bytes * 8 / kPanelWidth / bit_width(weights.type());
+  };
+  if (weights.packed) {
+    depth_ = run_ = even_share(window.length, k_in(KNOB(PRUN, 100) * kKiB), 2 * kMxBlock);
+    return;
+  }
+  const bool is_reused = rows > route.family->row_unit;
+  // Scales are transposed 16 blocks at a time.
+  run_ = even_share(window.length, k_in((is_reused ? KNOB(RUN2, 64) : KNOB(RUN1, 16)) * kKiB),
+                    16 * kMxBlock);
+  const bool fits =
+      window.length <= k_in((is_reused ? KNOB(WHOLE2, 200) : KNOB(WHOLE1, 512)) * kKiB);
+  depth_ = fits ? window.length : run_;
+}
+
+ExponentRange MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
+  ExponentRange range;
+  for_each_stretch(job, kPanelWidth, depth_, window_, [&](const Stretch& stretch) {
+    range.include(job.weights->packed ? multiply_packed(job, stretch)
+                                      : multiply_unpacked(job, stretch, scratch.memory));
+  });
+  return range;
+}
+
+void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& panel) const {
+  MultiplyJob part = multiplication_of(job, run, rows_, panel, run.ahead);
+  part.a.data += (run.run.first - window_.first) / kMxBlock * part.a.step;
+  route_.family->multiply[static_cast<size_t>(job.weights->type())](part);
+}
+
+ExponentRange MxWalk::multiply_packed(const WalkJob& job, const Stretch& stretch) const {
+  const PackedPanel panel(*job.weights, stretch.col);
+  ExponentRange range;
+  std::memcpy(&range, job.weights->elements.data + panel.matrix.ranges + panel.index * sizeof range,
+              sizeof range);
+  multiply_run(job, stretch, panel.layout.at(panel.memory, job.weights->type(), stretch.run.first));
+  return range;
+}
+
+ExponentRange MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stretch,
+                                        Buffer& scratch) const {
+  const Operand& weights = *job.weights;
+  const auto& [col, columns, whole, ahead, output] = stretch;
+  const auto share_of = [length = static_cast<double>(whole.length)](int64_t k) {
+    return static_cast<double>(k) / length;
+  };
+  const Lookahead next_scales = memory_of(weights.scales.slice(
+      col + columns, whole.first / kMxBlock, columns, block_count(whole.length)));
+  ExponentRange range;
+  for (int64_t done = 0; done < whole.length; done += run_) {
+    const Window run{whole.first + done, std::min(run_, whole.length - done)};
+    const double split = share_of(done) + share_of(run.length) * packing_share(rows_);
+    const PanelLayout layout(weights.type(), columns, run.length);
+    uint8_t* panel = scratch.reserve(layout.bytes + kPanelSlack);
+    range.include(route_.rows->pack(
+        {weights.elements.slice(col, run.first, columns, run.length),
+         weights.scales.slice(col, run.first / kMxBlock, columns, block_count(run.length)), panel,
+         ahead.part(share_of(done), split),
+         next_scales.part(share_of(done), share_of(done + run.length))}));
+    multiply_run(job,
+                 {col, columns, run, ahead.part(split, share_of(done + run.length)),
+                  done + run_ < whole.length ? Lookahead{} : output},
+                 layout.at(panel, weights.type(), 0));
+  }
+  return range;
+}
+
+}  // namespace cubemm::cpu

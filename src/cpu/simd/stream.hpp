@@ -1,0 +1,120 @@
+// Dense products for few rows, with the micro-kernel's order of additions. Weights go from memory
+// into registers and are packed there: storing them would leave memory idle while they are used.
+#pragma once
+
+#include "cpu/simd/pack.hpp"
+
+namespace cubemm::cpu {
+namespace {
+
+template <class Dot, DType kType>
+class WeightStream {
+ public:
+  static void multiply(const InPlaceJob& job) {
+    const ConstView& b = job.b;
+    for (int64_t row = 0; row < job.rows; ++row) {
+      const auto offset = job.row_offsets != nullptr ? as<uint32_t>(job.row_offsets[row]) : 0;
+      for (int64_t col = 0; col < b.rows; col += kLanes) {
+        float* total = job.totals + row * job.totals_stride + col;
+        store(total, (job.accumulate ? load<U32>(total) : U32{}) + offset);
+      }
+    }
+    b.col_stride == kUnit ? along(job) : across(job);
+  }
+
+ private:
+  using Decoder = typename Dot::template Decoder<kType>;
+  using Square = U32[kLanes];
+  static constexpr int kUnit = bit_width(kType) / 8;
+  static constexpr int kDepth = 4 / kUnit;
+  static constexpr uint32_t kFlip = kType == DType::kInt8 ? kInt8Flip : 0;
+
+  /// Each memory row is a column of the output.
+  [[gnu::flatten, gnu::noinline]] static void along(const InPlaceJob job) {
+    const int64_t words = PanelLayout::word_count(kType, job.b.cols);
+    for_each_square(job.b.data, job.b.rows, job.b.row_stride, job.b.cols * kUnit,
+                    [&](int64_t col, int64_t byte, Square& square) {
+                      transpose(square);
+                      add<kLanes, 1>(job, square, col, byte / 4, words - byte / 4);
+                    });
+  }
+
+  /// Each memory row is one k.
+  [[gnu::flatten, gnu::noinline]] static void across(const InPlaceJob job) {
+    const int64_t words = PanelLayout::word_count(kType, job.b.cols);
+    for_each_square(job.b.data, job.b.cols, job.b.col_stride, job.b.rows * kUnit,
+                    [&](int64_t k, int64_t byte, Square& square) {
+                      CUBEMM_UNROLL
+                      for (int i = 0; i < kLanes; i += kDepth) interleave<kDepth>(square + i);
+                      for_each_index<kDepth>([&]<int kStrip>() {
+                        const int64_t col = byte / kUnit + kStrip * kLanes;
+                        if (col >= job.b.rows) return;
+                        add<kLanes / kDepth, kDepth>(job, square + kStrip, col, k / kDepth,
+                                                     words - k / kDepth);
+                      });
+                    });
+  }
+
+  /// Walks along kLanes memory rows at once, with zeros beyond the edges.
+  template <class Visit>
+  static void for_each_square(const uint8_t* data, int64_t count, int64_t stride, int64_t bytes,
+                              Visit visit) {
+    constexpr int64_t kAhead = 512;
+    const int64_t whole_bytes = round_up(bytes, kVectorBytes);
+    const uint8_t* ahead = data + kAhead / whole_bytes * kLanes * stride;
+    int64_t ahead_byte = kAhead % whole_bytes;
+    for (int64_t first = 0; first < count; first += kLanes, data += kLanes * stride) {
+      for (int64_t byte = 0; byte < bytes; byte += kVectorBytes) {
+        const uint8_t* line = ahead + ahead_byte;
+        CUBEMM_UNROLL
+        for (int i = 0; i < kLanes; ++i, line += stride) {
+          fetch(line);
+          keep_pointer(line);
+        }
+        if ((ahead_byte += kVectorBytes) == whole_bytes) {
+          ahead_byte = 0;
+          ahead += kLanes * stride;
+        }
+        Square square;
+        load_square(square, data + byte, stride, count - first, bytes - byte);
+        visit(first, byte, square);
+      }
+    }
+  }
+
+  /// Adds up to kWords words, kApart apart, to every row's totals at `col`.
+  template <int kWords, int kApart>
+  static void add(const InPlaceJob& job, const U32* words, int64_t col, int64_t first_word,
+                  int64_t count) {
+    const int64_t stride = job.a.row_stride;
+    const uint8_t* a = job.a.data + 4 * Decoder::kParts * first_word;
+    float* totals = job.totals + col;
+    int64_t left = job.rows;
+    const auto add_rows = [&]<int kRows, bool kIsWhole>() {
+      for (; left >= kRows;
+           left -= kRows, a += kRows * stride, totals += kRows * job.totals_stride) {
+        typename Dot::Sum sums[kRows];
+        for_each_index<kRows>([&]<int kRow>() {
+          sums[kRow] = load<typename Dot::Sum>(totals + kRow * job.totals_stride);
+        });
+        for_each_index<kWords * Decoder::kParts>([&]<int kStep>() {
+          constexpr int kWord = kStep / Decoder::kParts;
+          if (!kIsWhole && kWord >= count) return;
+          const U32 weights = Decoder::template decode<kStep % Decoder::kParts>(
+              words[kWord * kApart] ^ kFlip, U32{});
+          for_each_index<kRows>([&]<int kRow>() {
+            Dot::add(sums[kRow], weights,
+                     splat<U32>(load<uint32_t>(a + kRow * stride + 4 * kStep)));
+          });
+        });
+        for_each_index<kRows>(
+            [&]<int kRow>() { store(totals + kRow * job.totals_stride, sums[kRow]); });
+      }
+    };
+    if (count >= kWords) add_rows.template operator()<4, true>();
+    add_rows.template operator()<1, false>();
+  }
+};
+
+}  // namespace
+}  // namespace cubemm::cpu

@@ -1,0 +1,123 @@
+// What the walks over dense and over MX weights share.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/route.hpp"
+#include "cpu/rows.hpp"
+#include "cubemm/core/buffer.hpp"
+#include "cubemm/cpu/engine.hpp"
+
+namespace cubemm::cpu {
+
+inline constexpr int64_t kKiB = 1024;
+
+/// The columns before a packed operand's first that share its panel, and are computed with it.
+inline int64_t lead_of(const Operand& weights) {
+  return weights.packed ? weights.packed->first % kPanelWidth : 0;
+}
+
+inline bool has_contiguous_rows(const Operand& weights) {
+  return !weights.packed && weights.elements.col_stride == weights.elements.unit_bytes();
+}
+
+/// Whether consecutive rows, and not consecutive k, are neighbours in memory.
+inline bool lies_across(const Operand& weights) {
+  const ConstView& view = weights.elements;
+  return !weights.packed && view.row_stride == view.unit_bytes() &&
+         view.col_stride != view.unit_bytes();
+}
+
+/// Cuts `length` into equal multiples of `unit`, a power of two, of about `most`.
+inline int64_t even_share(int64_t length, int64_t most, int64_t unit) {
+  if (length <= most) return length;
+  return (ceil_div(length, ceil_div(length, std::max(most, unit))) + unit - 1) & -unit;
+}
+
+/// The part of the time that goes on packing weights for this many rows.
+inline double packing_share(int64_t rows) {
+  return 4.0 / static_cast<double>(4 + std::max<int64_t>(rows, 4));
+}
+
+/// The memory under some columns and K of the weights, as far as they exist.
+inline Lookahead memory_under(const Operand& weights, int64_t col, int64_t columns, Window run) {
+  const int64_t depth = std::min(run.length, weights.k() - run.first);
+  if (depth <= 0) return {};
+  if (!weights.packed) {
+    columns = std::min(columns, weights.rows() - col);
+    return memory_of(weights.elements.slice(col, run.first, columns, depth));
+  }
+  const PackedPanel panel(weights, col);
+  const auto offset_of = [&](int64_t k) {
+    const PanelLayout& layout = panel.layout;
+    return k == 0 ? 0 : std::min(layout.codes + block_count(k) * layout.block_stride, layout.bytes);
+  };
+  return {panel.memory + offset_of(run.first), offset_of(run.first + depth) - offset_of(run.first)};
+}
+
+struct PackedScratch {
+  Buffer memory;
+  /// All of them, so that the next tile with the same weights packs nothing.
+  bool holds_the_weights = false;
+};
+
+struct WalkJob {
+  const Operand* weights;
+  Activations a;
+  float* totals;  // of the lead's first column
+  int64_t totals_stride;
+  Lookahead after{};   // to fetch during the last stretch
+  Lookahead output{};  // likewise
+  // With dense weights:
+  int64_t groups = 1;
+  const int32_t* row_offsets = nullptr;
+  const View* out = nullptr;  // takes the finished totals, where they need no epilogue
+};
+
+struct Stretch {
+  int64_t col;
+  int64_t columns;
+  Window run;
+  Lookahead ahead{};
+  Lookahead output{};
+};
+
+/// Visits stretches of this width and depth along K first, and tells each what to fetch.
+template <class Visit>
+void for_each_stretch(const WalkJob& job, int64_t width, int64_t depth, Window window,
+                      const Visit& visit) {
+  const int64_t columns = lead_of(*job.weights) + job.weights->rows();
+  const int64_t end = window.first + window.length;
+  for (int64_t col = 0; col < columns; col += width) {
+    for (int64_t k = window.first; k < end; k += depth) {
+      Stretch stretch{col, std::min(width, columns - col), {k, std::min(depth, end - k)}};
+      if (k + depth < end) {
+        stretch.ahead = memory_under(*job.weights, col, width, {k + depth, depth});
+      } else if (col + width < columns) {
+        stretch.ahead = memory_under(*job.weights, col + width, width, {window.first, depth});
+      } else {
+        stretch.ahead = job.after;
+        stretch.output = job.output;
+      }
+      visit(stretch);
+    }
+  }
+}
+
+/// Adds a stretch into the job's totals. The caller moves `a` on to the stretch's K.
+inline MultiplyJob multiplication_of(const WalkJob& job, const Stretch& stretch, int64_t rows,
+                                     const Panel& panel, const Lookahead& ahead) {
+  const SumRows totals{reinterpret_cast<uint8_t*>(job.totals + stretch.col),
+                       job.totals_stride * int64_t{sizeof(float)}};
+  return {job.a,
+          panel,
+          rows,
+          stretch.run.length,
+          stretch.columns,
+          totals,
+          stretch.run.first > 0,
+          ahead,
+          stretch.output};
+}
+
+}  // namespace cubemm::cpu
