@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "exact_problem.hpp"
+#include "matrix.hpp"
 
 namespace cubemm::test {
 namespace {
@@ -53,6 +54,28 @@ TEST_F(Threads, EightCallersAtOnce) {
     }
   }
   EXPECT_EQ(solved, 8);
+}
+
+TEST_F(Threads, EveryKindOfCallSharesItsWork) {
+  const auto results = [] {
+    const Matrix x = Matrix::random(DType::kBFloat16, 64, 1024);
+    const PackedWeights w =
+        pack(quantize(Matrix::random(DType::kFloat32, 512, 1024).view(), DType::kE4M3));
+    const Matrix down = Matrix::random(DType::kE2M1, 1024, 256);
+    const Matrix deep = Matrix::random(DType::kBFloat16, 32, 8192);
+    const Matrix shares = Matrix::random(DType::kFloat32, 64, 2);
+    const Matrix y(DType::kFloat32, 64, 1024 + 512 + 64 + 32);
+    MoE(w, down)(x, std::vector<int64_t>(128), shares.view(), y.view().slice(0, 0, 64, 1024));
+    linear(x, w, y.view().slice(0, 1024, 64, 512), {.activations = DType::kInt8});
+    matmul(x.view(), x.view().transposed(), y.view().slice(0, 1536, 64, 64));
+    for (const int64_t row : {0, 32}) {
+      matmul(deep.view(), deep.view().transposed(), y.view().slice(row, 1600, 32, 32));
+    }
+    return values_of(y);
+  };
+  const std::vector<double> shared = results();
+  set_num_threads(1);
+  EXPECT_EQ(shared, results());
 }
 
 TEST_F(Threads, WorksAfterAFork) {
