@@ -36,12 +36,13 @@ elseif(CMAKE_CROSSCOMPILING)
   set(emulated "cortex-a53 neon_fp32 neon_int16"
                "max neon_fp32 neon_bf16 neon_dot_int8 neon_dot_dense_int8")
 endif()
-if(QEMU)
+# Under QEMU, a sanitizer's shadow map would fill the machine's memory.
+if(QEMU AND NOT "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES -fsanitize)
   foreach(row IN LISTS emulated)
     string(REGEX MATCH "^[^ ]+" cpu ${row})
     string(REPLACE "${cpu} " "" kernels ${row})
     add_test(NAME Qemu.${cpu} COMMAND ${QEMU} -cpu ${cpu} $<TARGET_FILE:cubemm_tests>
-                                      --gtest_filter=Kernels.*:Conversions.*:Linear.*:Matmul.*:Moe.*)
+                                      --gtest_filter=Kernels.*:Conversions.*:Linear.*:Matmul.*:Moe.*:Fuzz.*)
     set_tests_properties(Qemu.${cpu} PROPERTIES ENVIRONMENT "EXPECTED_KERNELS=${kernels}")
   endforeach()
 endif()

@@ -24,7 +24,7 @@ class BatchedKernel {
       : batch_(batch),
         outer_(outer),
         tiling_(tiling),
-        stacks_(ceil_div(batch.c.groups, tiling.stack_height)),
+        stacks_(count_stacks(batch.c.groups, tiling.stack_height)),
         scheduler_({batch.m(), batch.n(), batch.k(), stacks_ * count_of(outer)}, 0, 1,
                    tiling.scheduler) {}
 
@@ -42,6 +42,11 @@ class BatchedKernel {
   }
 
  private:
+  static int64_t count_stacks(int64_t products, int64_t height) {
+    if (height <= 0) fail("stack_height is ", height, "; expected 1 or more");
+    return ceil_div(products, height);
+  }
+
   Product slice(int64_t tile_index) const {
     const auto tile = scheduler_.GetTile(tile_index);
     Product part = batch_.slice(tile.mOffset, tile.nOffset, tile.shape.m, tile.shape.n);
