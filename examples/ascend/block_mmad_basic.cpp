@@ -74,7 +74,7 @@ float nz(const std::vector<half>& matrix, int64_t rows, int64_t row, int64_t col
   return matrix[col / 16 * up(rows) * 16 + row * 16 + col % 16];
 }
 
-int main() {
+int main() try {
   std::vector a = small_values<half>(up(m) * up(k), 1);
   std::vector b = small_values<half>(up(k) * up(n), 2);
   std::vector bias = small_values<float>(n, 3);
@@ -96,4 +96,6 @@ int main() {
                                            {.with_vector_cores = true});
   std::cout << report;
   expect(report.ok() && c == expected, "so does the cube engine, with no findings");
+} catch (const std::exception& error) {
+  expect(false, error.what());
 }

@@ -123,6 +123,7 @@ class Search {
   /// The best for each shape of L0 tile, best first.
   std::vector<Candidate> shortlist() const {
     std::vector<Candidate> all;
+    all.reserve(best_by_tile_.size());
     for (const auto& [tile, candidate] : best_by_tile_) all.push_back(candidate);
     std::ranges::stable_sort(all, {}, [](const Candidate& each) { return each.cost.cycles; });
     return all;

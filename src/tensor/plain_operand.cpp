@@ -29,10 +29,10 @@ View required_view(const char* name, const Matrix& matrix) {
   return view_of<uint8_t>(matrix);
 }
 
-const Matrix& PlainOperand::in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch) {
-  if (is_strided(matrix)) return matrix;
+ConstView PlainOperand::in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch) {
+  if (is_strided(matrix)) return view_of<const uint8_t>(matrix);
   is_copy_ = true;
-  return scratch.assign(matrix);
+  return view_of<const uint8_t>(scratch.assign(matrix));
 }
 
 const Operand& PlainOperand::assign(const TensorOperand& from, bool hf32) {
@@ -53,9 +53,9 @@ const Operand& PlainOperand::assign(const TensorOperand& from, bool hf32) {
     elements_.round_to_hf32();
     return operand_;
   }
-  operand_.elements = view_of<const uint8_t>(in_place_or_copied(elements, elements_));
+  operand_.elements = in_place_or_copied(elements, elements_);
   if (!is_mx(elements.type)) return operand_;
-  operand_.scales = view_of<const uint8_t>(in_place_or_copied(from.scales, scales_));
+  operand_.scales = in_place_or_copied(from.scales, scales_);
   operand_.scales.cols = block_count(elements.cols());
   return operand_;
 }

@@ -18,7 +18,7 @@ class PlainOperand {
   bool is_copy() const { return is_copy_; }
 
  private:
-  const Matrix& in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch);
+  ConstView in_place_or_copied(const Matrix& matrix, ScratchMatrix& scratch);
 
   Operand operand_;
   ScratchMatrix elements_;
