@@ -46,7 +46,7 @@ void compare(const std::string& name, std::vector<float>& out, const std::functi
     if (!library_first) theirs.push_back(seconds_of(library));
     ratios.push_back(ours.back() / theirs.back());
   }
-  std::printf("%-44s %10.3f %10.3f %6.3f\n", name.c_str(), 1e3 * median(theirs), 1e3 * median(ours),
+  std::printf("%-44s %10.4f %10.4f %6.3f\n", name.c_str(), 1e3 * median(theirs), 1e3 * median(ours),
               median(ratios));
 }
 
@@ -69,26 +69,24 @@ void dense_kernel(const TensorA& a, const TensorB& b, const Tensor<float, ND>& c
   const auto& sizes = plan.tiling.scheduler;
   const Block::BlockSchedulerMatmulBasic<> shared(shape, 0, 1, sizes);
   cubemm::TileQueue queue(shared, plan.workers);
-  cubemm::cpu::launch_kernel(
-      plan.workers,
-      [&] {
-        auto scheduler = shared;
-        BlockMmad block;
-        block.Init(shape, {.ml1 = sizes.mL1,
-                           .nl1 = sizes.nL1,
-                           .kl1 = sizes.kL1,
-                           .ml0 = sizes.baseM,
-                           .nl0 = sizes.baseN,
-                           .kl0 = sizes.baseK});
-        while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
-          const auto tile = scheduler.GetBlockShape(claimed->begin);
-          const auto [row, col, source_row, batch] = scheduler.GetBlockCoord(claimed->begin);
-          const int64_t rows = Get<0>(tile), cols = Get<1>(tile);
-          block(a.Slice({row, 0}, {rows, k}), b.Slice({0, col}, {k, cols}), Tensor<float, ND>(),
-                c.Slice({row, col}, {rows, cols}), tile);
-        }
-      },
-      plan.order);
+  const auto kernel = [&] {
+    auto scheduler = shared;
+    BlockMmad block;
+    block.Init(shape, {.ml1 = sizes.mL1,
+                       .nl1 = sizes.nL1,
+                       .kl1 = sizes.kL1,
+                       .ml0 = sizes.baseM,
+                       .nl0 = sizes.baseN,
+                       .kl0 = sizes.baseK});
+    while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
+      const auto tile = scheduler.GetBlockShape(claimed->begin);
+      const auto [row, col, source_row, batch] = scheduler.GetBlockCoord(claimed->begin);
+      const int64_t rows = Get<0>(tile), cols = Get<1>(tile);
+      block(a.Slice({row, 0}, {rows, k}), b.Slice({0, col}, {k, cols}), Tensor<float, ND>(),
+            c.Slice({row, col}, {rows, cols}), tile);
+    }
+  };
+  cubemm::cpu::launch_kernel(plan.workers, std::cref(kernel), plan.order);
 }
 
 template <class T, class PtnB>
@@ -112,9 +110,10 @@ void compare_dense(int64_t m, int64_t n, int64_t k,
                                       cubemm::cpu::Machine::current(), order);
         using TensorA = Tensor<T, ND>;
         using TensorB = Tensor<T, PtnB>;
-        const auto kernel = plan.tiling.full_load == cubemm::FullLoad::kA
-                                ? dense_kernel<A_FULL_LOAD_MODE, TensorA, TensorB>
-                                : dense_kernel<0, TensorA, TensorB>;
+        constexpr std::array kKernels{dense_kernel<0, TensorA, TensorB>,
+                                      dense_kernel<A_FULL_LOAD_MODE, TensorA, TensorB>,
+                                      dense_kernel<B_FULL_LOAD_MODE, TensorA, TensorB>};
+        const auto kernel = kKernels[static_cast<size_t>(plan.tiling.full_load)];
         kernel(MakeTensor(a.data(), MakeLayout(m, k)), MakeTensor(b.data(), MakeLayout<PtnB>(k, n)),
                MakeTensor(c.data(), MakeLayout(m, n)), plan);
       });

@@ -34,9 +34,10 @@ void for_each_block(int64_t blocks, const std::function<void(int64_t)>& task) {
 
 void cpu::launch_kernel(int64_t blocks, const std::function<void()>& kernel, SumOrder order) {
   if (blocks < 1) fail("the launch has ", blocks, " blocks; expected 1 or more");
-  for_each_block(blocks, [&](int64_t block) {
+  const auto run_block = [&](int64_t block) {
     run_in_context({.index = block, .count = blocks, .sum_order = order}, kernel);
-  });
+  };
+  for_each_block(blocks, std::cref(run_block));
 }
 
 }  // namespace cubemm

@@ -22,12 +22,15 @@ struct Side {
     return copied.has_value();
   }
 
-  /// Moves `operand` on by `distance` rows, if the tensor has any there.
-  bool advance(Operand& operand, int64_t distance) const {
+  /// Whether the tensor has rows `distance` further on that the engine would read in place.
+  bool reaches(int64_t distance) const {
     const int64_t first = rows.first + distance;
-    if (plain.is_copy() || rows.run != 0 || first < 0 || first >= rows.total) return false;
-    operand = operand.slice_rows(distance, std::min(rows.count, rows.total - first));
-    return true;
+    return !plain.is_copy() && rows.run == 0 && first >= 0 && first < rows.total;
+  }
+
+  Operand moved_by(int64_t distance) const {
+    return plain.operand().slice_rows(distance,
+                                      std::min(rows.count, rows.total - rows.first - distance));
   }
 
   bool is_full_load = false;
@@ -66,9 +69,9 @@ class CpuBackend final : public TensorBlock::Backend {
     const bool replaces_b = b_.move_to(tile.b, hf32);
     if (replaces_a || replaces_b) block_.next_problem(problem_);
 
-    look_ahead();
     product_.a = a_.plain.operand();
     product_.b = b_.plain.operand();
+    look_ahead();
     product_.bias = tile.bias.empty() ? View{} : required_view("the bias", tile.bias);
     product_.c = required_view("C", tile.c);
     product_.epilogue = {tile.activation, 1, tile.accumulates ? 1.0F : 0.0F};
@@ -76,15 +79,23 @@ class CpuBackend final : public TensorBlock::Backend {
   }
 
  private:
-  /// The documented calls name no next tile to prefetch, but schedulers keep going along N.
+  /// The documented calls name no next tile to prefetch, but schedulers keep going along N, or
+  /// along M where B stays.
   void look_ahead() {
     const bool has_course = std::exchange(follows_a_tile_, true) && a_.step == 0 && b_.step != 0;
-    product_.a = a_.plain.operand();
-    product_.b = b_.plain.operand();
-    if (b_.advance(product_.b, has_course ? b_.step : b_.rows.count) ||
-        a_.advance(product_.a, a_.rows.count)) {
-      engine_.look_ahead(product_);
+    const int64_t along_n = has_course ? b_.step : b_.rows.count;
+    const bool can_go_down = a_.reaches(a_.rows.count);
+    if (b_.reaches(along_n) && !(b_.is_full_load && can_go_down)) {
+      hint(product_.b, b_, along_n);
+    } else if (can_go_down) {
+      hint(product_.a, a_, a_.rows.count);
     }
+  }
+
+  void hint(Operand& shown, const Side& side, int64_t distance) {
+    shown = side.moved_by(distance);
+    engine_.look_ahead(product_);
+    shown = side.plain.operand();
   }
 
   cpu::CpuEngine engine_;

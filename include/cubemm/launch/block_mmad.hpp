@@ -60,10 +60,11 @@ class BlockMmadBase {
 
   template <class TensorA, class TensorB, class TensorBias, class TensorC>
   static TensorProduct tile_of(const TensorA& a, const TensorB& b, const TensorBias& bias,
-                               const TensorC& c) {
+                               const TensorC& c, const Matrix& scale_a = {},
+                               const Matrix& scale_b = {}) {
     static_assert(!std::is_const_v<typename TensorC::Element>, "C's tensor is not const.");
-    TensorProduct tile{{matrix_of<AType, LayoutA>(a)},
-                       {matrix_of<BType, LayoutB>(b).transposed()},
+    TensorProduct tile{{matrix_of<AType, LayoutA>(a), scale_a},
+                       {matrix_of<BType, LayoutB>(b).transposed(), scale_b.transposed()},
                        matrix_of<BiasType, LayoutBias>(bias),
                        matrix_of<CType, LayoutC>(c)};
     if constexpr (kIsPacked<TensorB>) tile.b.packed = &b.packed();
@@ -209,12 +210,8 @@ class BlockMmad<GroupedMatmulWithScaleMx<kMode>, A, PtnA, B, PtnB, C, PtnC, Bias
   void operator()(const TensorA& gmA, const TensorB& gmB, const TensorScaleA& gmScaleA,
                   const TensorScaleB& gmScaleB, const TensorBias& gmBias, const TensorC& gmC,
                   const BlockShape& singleShape) {
-    TensorProduct tile = this->tile_of(gmA, gmB, gmBias, gmC);
-    tile.a.scales = scales_of(gmScaleA);
-    if constexpr (!BlockMmad::template kIsPacked<TensorB>) {
-      tile.b.scales = scales_of(gmScaleB).transposed();
-    }
-    this->block_.run(std::move(tile), shape_of(singleShape));
+    this->block_.run(this->tile_of(gmA, gmB, gmBias, gmC, scales_of(gmScaleA), scales_of(gmScaleB)),
+                     shape_of(singleShape));
   }
 
  private:
@@ -224,7 +221,8 @@ class BlockMmad<GroupedMatmulWithScaleMx<kMode>, A, PtnA, B, PtnB, C, PtnC, Bias
 
   template <class TensorType>
   static const Matrix& scales_of(const TensorType& tensor) {
-    static_assert(kElementType<typename TensorType::Element> == DType::kE8M0,
+    static_assert(kElementType<typename TensorType::Element> == DType::kE8M0 ||
+                      BlockMmad::template kIsPacked<TensorType>,
                   "ScaleA and ScaleB are fp8_e8m0_t.");
     return tensor;
   }
