@@ -115,11 +115,12 @@ TileShape shape_tiles(const Product& product, const Route& route, SumOrder order
 }
 
 int64_t tiles_for(int workers, double cycles) {
-  constexpr int64_t kTilesPerThread = 4;  // enough for stealing to even the threads out
-  return workers == 1 ? 1
-                      : workers * std::clamp<int64_t>(
-                                      static_cast<int64_t>(cycles / workers / KNOB(TILEMIN, 60000)),
-                                      1, KNOB(TPT, kTilesPerThread));
+  if (workers == 1) return 1;
+  // Enough for stealing to even the threads out. Among many, one always ends a whole tile late.
+  const bool are_many = workers > 8;
+  const auto worthwhile =
+      static_cast<int64_t>(cycles / workers / (are_many ? 5000 : KNOB(TILEMIN, 60000)));
+  return workers * std::clamp<int64_t>(worthwhile, 1, are_many ? 12 : KNOB(TPT, 4));
 }
 
 }  // namespace
