@@ -5,8 +5,8 @@ export CLANG ?= clang++
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp')
-OMP_HEADERS = $(shell $(CXX) -print-file-name=include)
-SANITIZED_TESTS = errors groups memory products
+TIDY = clang-tidy --quiet --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+SANITIZED_TESTS = errors groups memory matmul moe
 
 define build_and_test
 	cmake --preset $(1)
@@ -14,25 +14,31 @@ define build_and_test
 	ctest --preset $(1)
 endef
 
-.PHONY: demo test test-packaging test-asan test-tsan test-arm lint format extension configure clean
+.PHONY: demo test test-packaging test-asan test-tsan test-arm lint format \
+  extension configure test-tools clean
 
 demo: extension
 	$(VENV)/bin/cubemm demo
 
-test: extension $(VENV)/test.stamp
+test: extension test-tools
 	cmake --build --preset dev
 	ctest --preset dev
 	pytest
 
-test-packaging: $(VENV)/build.stamp $(VENV)/test.stamp
+test-packaging: test-tools
 	pytest tests/packaging
 
-test-tsan test-arm: test-%: $(VENV)/build.stamp
-	$(call build_and_test,$*)
+test-tsan: $(VENV)/build.stamp
+	$(call build_and_test,tsan)
+
+# Between them, these two files hold all of the Arm code.
+test-arm: $(VENV)/build.stamp $(VENV)/lint.stamp
+	$(call build_and_test,arm)
+	$(TIDY) -p build/arm src/cpu/isa/neon_bf16.cpp src/cpu/instruction_sets.cpp
 
 # Python itself is not instrumented, so it needs the runtime preloaded and its leaks ignored.
 # -S hides the editable install, whose extension is the ordinary one.
-test-asan: $(VENV)/build.stamp $(VENV)/test.stamp
+test-asan: test-tools
 	$(call build_and_test,asan)
 	git ls-files python/cubemm | xargs cp --parents --target-directory build/asan
 	LD_PRELOAD="$$($(CLANG) -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
@@ -47,12 +53,14 @@ lint: configure $(VENV)/lint.stamp
 	ruff check
 	mypy
 	git ls-files '*.cpp' | grep -Fof - build/compile_commands.json | sort -u | \
-	  xargs -n 1 -P $$(nproc) clang-tidy --quiet -p build --extra-arg=-idirafter$(OMP_HEADERS)
+	  xargs -n 1 -P $$(nproc) $(TIDY) -p build
 
 format: $(VENV)/lint.stamp
 	clang-format -i $(CXX_FILES)
 	ruff check --fix-only --quiet
 	ruff format
+
+test-tools: $(VENV)/build.stamp $(VENV)/test.stamp
 
 extension: configure
 	cmake --build --preset dev --target _core
@@ -73,7 +81,7 @@ $(VENV)/build.stamp: pyproject.toml $(VENV)/pip.stamp
 	touch $@
 
 $(VENV)/%.stamp: pyproject.toml $(VENV)/pip.stamp
-	$(VENV)/bin/pip install --quiet --group $*
+	$(VENV)/bin/pip install --quiet --no-compile --group $*
 	touch $@
 
 clean:

@@ -9,6 +9,6 @@
 namespace cubemm::cpu {
 
 /// Like `launch`, after recasting the batch in the form that runs fastest.
-void launch_in_any_order(const Product& batch, std::span<const BatchAxis> outer);
+void launch_in_any_order(const Product& original, std::span<const BatchAxis> outer);
 
 }  // namespace cubemm::cpu

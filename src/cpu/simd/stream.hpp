@@ -71,7 +71,8 @@ class WeightStream {
           fetch(line);
           keep_pointer(line);
         }
-        if ((ahead_byte += kVectorBytes) == whole_bytes) {
+        ahead_byte += kVectorBytes;
+        if (ahead_byte == whole_bytes) {
           ahead_byte = 0;
           ahead += kLanes * stride;
         }
