@@ -28,6 +28,8 @@ test: extension test-tools
 test-packaging: test-tools
 	pytest tests/packaging
 
+# Archer tells ThreadSanitizer about OpenMP's barriers.
+test-tsan: export OMP_TOOL_LIBRARIES = $(shell $(CLANG) -print-file-name=libarcher.so)
 test-tsan: $(VENV)/build.stamp
 	$(call build_and_test,tsan)
 
@@ -42,7 +44,7 @@ test-asan: test-tools
 	$(call build_and_test,asan)
 	git ls-files python/cubemm | xargs cp --parents --target-directory build/asan
 	LD_PRELOAD="$$($(CLANG) -print-file-name=libclang_rt.asan-$$(uname -m).so) libstdc++.so.6" \
-	ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:allow_addr2line=1 PYTHONMALLOC=malloc \
 	PYTHONPATH=build/asan/python:$$(echo $(VENV)/lib/*/site-packages) \
 	python -S -m pytest --capture=sys $(SANITIZED_TESTS:%=tests/python/test_%.py)
 
