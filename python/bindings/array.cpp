@@ -16,8 +16,15 @@ namespace cubemm::python {
 
 namespace {
 
-// Set under the GIL and kept for the life of the process.
-int numpy_bfloat16 = 0;
+/// Importing ml_dtypes takes longer than all else at start-up, so it waits until it is needed.
+int numpy_bfloat16() {
+  static int number = 0;  // set under the GIL
+  if (number == 0) {
+    const nb::object type = nb::module_::import_("ml_dtypes").attr("bfloat16");
+    number = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(type).attr("num"));
+  }
+  return number;
+}
 
 struct Torch {
   nb::handle tensor;
@@ -73,8 +80,6 @@ struct FoldedAxes {
 
 void initialise_numpy() {
   if (_import_array() < 0) throw nb::python_error();
-  const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
-  numpy_bfloat16 = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 }
 
 std::string class_of(nb::handle object) { return nb::inst_name(object).c_str(); }
@@ -128,7 +133,7 @@ void Array::import_numpy() {
   const int64_t integer_bytes = PyArray_ISSIGNED(array) ? PyArray_ITEMSIZE(array) : 0;
   if (type == NPY_FLOAT32) type_ = DType::kFloat32;
   if (type == NPY_FLOAT16) type_ = DType::kFloat16;
-  if (type == numpy_bfloat16) type_ = DType::kBFloat16;
+  if (type >= NPY_USERDEF && type == numpy_bfloat16()) type_ = DType::kBFloat16;
   if (type == NPY_UINT8) type_ = DType::kE8M0;
   if (integer_bytes == 1) type_ = DType::kInt8;
   if (integer_bytes == 4) type_ = DType::kInt32;
@@ -196,7 +201,7 @@ Array Array::allocate(Library library, const Dims& shape, DType type) {
   }
   const int number = type == DType::kFloat32    ? NPY_FLOAT32
                      : type == DType::kFloat16  ? NPY_FLOAT16
-                     : type == DType::kBFloat16 ? numpy_bfloat16
+                     : type == DType::kBFloat16 ? numpy_bfloat16()
                      : type == DType::kInt8     ? NPY_INT8
                      : type == DType::kInt32    ? NPY_INT32
                                                 : NPY_UINT8;

@@ -1,6 +1,7 @@
 """The few things that NumPy and PyTorch spell differently."""
 
 import functools
+import importlib
 import sys
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -18,6 +19,11 @@ def library_of(name: str, array: Array) -> ModuleType:
     if torch is not None and isinstance(array, torch.Tensor):
         return torch
     raise TypeError(f"{name} is a {type(array).__name__}; expected a NumPy array or a CPU tensor")
+
+
+def numpy_type(name: str) -> Any:
+    """ml_dtypes is slow to import, so only bfloat16 does."""
+    return importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else np.dtype(name)
 
 
 @functools.lru_cache(maxsize=64)

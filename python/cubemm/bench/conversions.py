@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-import ml_dtypes
 import numpy as np
 
 import cubemm
-from cubemm._arrays import Array
+from cubemm._arrays import Array, numpy_type
 from cubemm.bench.contender import seconds_for
 
 
@@ -49,7 +48,7 @@ def time_conversions(rounds: int) -> Iterator[ConversionResult]:
         share = median(rate / copy for rate, copy in zip(rates, copy_rates, strict=True))
         return ConversionResult(name, median(rates), median(copy_rates), share)
 
-    for kind in (np.float32, ml_dtypes.bfloat16):
+    for kind in (np.float32, numpy_type("bfloat16")):
         x = np.tile(matrix.astype(kind), (16, 1, 1))
         for format in ("mxfp4", "mxfp8"):
             name = f"quantize {x.dtype} to {format}"

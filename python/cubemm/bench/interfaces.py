@@ -12,7 +12,7 @@ import numpy as np
 
 import cubemm
 from cubemm import _core
-from cubemm._arrays import Array, dtype_name
+from cubemm._arrays import Array, dtype_name, numpy_type
 from cubemm.bench.call import Call
 from cubemm.bench.contender import Timing, seconds_for
 from cubemm.bench.operands import Operands
@@ -48,7 +48,8 @@ def _as_array(result: Any) -> Any:
     if not hasattr(result, "numpy"):
         return result
     if dtype_name(result.dtype) == "bfloat16":
-        return result.view(importlib.import_module("torch").int16).numpy().view("bfloat16")
+        bits = result.view(importlib.import_module("torch").int16)
+        return bits.numpy().view(numpy_type("bfloat16"))
     return result.numpy()
 
 

@@ -5,11 +5,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
 import numpy as np
 
 import cubemm
-from cubemm._arrays import Array
+from cubemm._arrays import Array, numpy_type
 from cubemm.bench.call import TOP_K, Call
 
 _BEYOND_THE_CACHES = 192 << 20
@@ -26,7 +25,7 @@ def _period(kind: str, seed: int) -> tuple[Array, ...]:
     return (
         (values * 32).clip(-127, 127).astype(kind)
         if kind == "int8"
-        else (values / 16).astype(kind),
+        else (values / 16).astype(numpy_type(kind)),
     )
 
 

@@ -4,12 +4,11 @@ import functools
 import os
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import cubemm
-from cubemm._arrays import Array
+from cubemm._arrays import Array, numpy_type
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ class Layer:
 @functools.lru_cache(maxsize=1)
 def _token_rows(tokens: int, k: int) -> Array:
     values = np.random.default_rng(1).standard_normal((tokens, k), np.float32)
-    return values.astype(ml_dtypes.bfloat16)
+    return values.astype(numpy_type("bfloat16"))
 
 
 class Batch:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import ml_dtypes
 import numpy as np
 
-from cubemm._arrays import Array
+from cubemm._arrays import Array, numpy_type
 from cubemm._tensor import BLOCK, MXTensor
 from cubemm.checkpoint._entry import Entry
 
@@ -65,7 +64,7 @@ def _decode(entry: Entry, data: Array) -> Any:
     if entry.format == "mxfp4":
         return _reorder_mxfp4(data, entry.shape)
     if entry.format == "bfloat16":
-        return np.asarray(data).view(ml_dtypes.bfloat16)
+        return np.asarray(data).view(numpy_type("bfloat16"))
     if data.dtype == np.uint8:
         raise entry.error(f"is {entry.format}, an unsupported scheme; expected MXFP4 or dense")
     return np.asarray(data)

@@ -6,11 +6,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 import cubemm
-from cubemm._arrays import Array, dtype_name
+from cubemm._arrays import Array, dtype_name, numpy_type
 from cubemm.checkpoint import Checkpoint
 from cubemm.cli.output import shape_text, staged
 
@@ -118,7 +117,7 @@ def _as_numpy(result: Any) -> Array:
     if isinstance(result, np.ndarray | np.generic):
         return np.asarray(result)
     if dtype_name(result.dtype) == "bfloat16":
-        return result.float().numpy().astype(ml_dtypes.bfloat16)
+        return result.float().numpy().astype(numpy_type("bfloat16"))
     return result.numpy()
 
 
