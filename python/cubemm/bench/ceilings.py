@@ -16,6 +16,11 @@ def _beyond_the_caches() -> Array:
     return np.ones(2**30, np.uint8)
 
 
+def evict_caches() -> None:
+    """Also leaves the threads awake."""
+    _core.measure_bandwidth(_beyond_the_caches()[: 2**28])
+
+
 @dataclass(frozen=True)
 class Ceilings:
     peaks: dict[str, float]

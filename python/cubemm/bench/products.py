@@ -16,6 +16,11 @@ from cubemm.bench.workload import Layer
 Timer = Callable[[Case, Sequence[int]], Timing]
 
 
+def rounding_for(mode: str, format: str) -> str | None:
+    """`mode` is "exact", "same" for the weights' format, or what `activations=` takes."""
+    return {"exact": None, "same": format}.get(mode, mode)
+
+
 @dataclass(frozen=True)
 class Rival:
     milliseconds: float
@@ -49,7 +54,6 @@ class Sweep:
     projections: Sequence[str] = ("gate_up",)
     formats: Sequence[str] = ("mxfp4",)
     activations: Sequence[str] = ("exact",)
-    """Each is "exact", "same" for the weights' format, or what `activations=` takes."""
     routings: Sequence[str] = ("even",)
     tokens: Sequence[int] = (1, 8, 32, 128, 512, 2048)
     peers: Sequence[str] = ()
@@ -78,7 +82,7 @@ class Sweep:
             for mode, routing, tokens in itertools.product(
                 self.activations, self.routings, self.tokens
             ):
-                case = Case(layer, tokens, routing, {"exact": None, "same": format}.get(mode, mode))
+                case = Case(layer, tokens, routing, rounding_for(mode, format))
                 yield self._measure(model, projection, case, ours, rivals, samples)
 
     def _measure(

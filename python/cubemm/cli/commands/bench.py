@@ -6,11 +6,12 @@ from pathlib import Path
 
 from cubemm.bench.peers import PEERS
 from cubemm.cli.options import positive
-from cubemm.cli.suites import calls, conversions, products
+from cubemm.cli.suites import calls, conversions, moe, products
 
 _SUITES = {
     "projection": (products.run, "gpt-oss-20b's gate/up projection beside the peers (the default)"),
     "models": (products.run, "every model, projection and routing"),
+    "moe": (moe.run, "a whole MXFP4 layer beside its two products"),
     "dense": (calls.run_dense, "matmul on random shapes of each class, beside the peers"),
     "sweep": (calls.run_sweep, "every operation, type and interface on random shapes"),
     "conversions": (conversions.run, "quantize, pack and the shortest calls"),

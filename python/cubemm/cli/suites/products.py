@@ -25,7 +25,7 @@ _SUITES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("projection and models")
+    group = parser.add_argument_group("projection, models and moe")
     for axis, choices in _AXES.items():
         group.add_argument(f"--{axis}", nargs="+", choices=choices, help="replaces the suite's")
     group.add_argument("--tokens", nargs="+", type=token_count, help="replaces the suite's")

@@ -1,0 +1,35 @@
+"""The moe suite."""
+
+import argparse
+import itertools
+
+from cubemm.bench.moe import time_moe
+from cubemm.bench.products import Sweep, rounding_for
+from cubemm.cli import report
+
+
+def run(options: argparse.Namespace) -> None:
+    modes = [rounding_for(mode, "mxfp4") for mode in options.activations or ("exact", "int8")]
+    max_bytes = options.max_mib and options.max_mib * 2**20
+    results = report.collect(
+        itertools.chain.from_iterable(
+            time_moe(model, modes, options.tokens or Sweep.tokens, options.rounds, max_bytes)
+            for model in options.models or ("gpt-oss-20b", "qwen3-30b-a3b")
+        )
+    )
+    if options.json:
+        report.print_json(moe=results)
+        return
+    report.print_table(
+        [
+            {
+                "model": result.model,
+                "activations": result.activations or "exact",
+                "tokens": result.tokens,
+                "MoE ms": f"{result.milliseconds:.2f}",
+                "products ms": f"{result.products_milliseconds:.2f}",
+                "ratio": f"{result.ratio:.2f}",
+            }
+            for result in results
+        ]
+    )
