@@ -4,7 +4,6 @@
 #include <bit>
 #include <vector>
 
-#include "cpu/knob.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/walk.hpp"
 #include "cubemm/core/executor.hpp"
@@ -13,6 +12,9 @@
 namespace cubemm::cpu {
 
 namespace {
+
+/// With more rows and columns than this, K in the lanes loses.
+constexpr int64_t kFewForLanes = 12;
 
 /// A stack that shares its weights is one tall product, where its rows are evenly spaced.
 void fold_stack(Product& batch) {
@@ -31,13 +33,16 @@ void fold_stack(Product& batch) {
 /// With few columns most lanes would idle, and the tall operand is better streamed than converted.
 bool gains_by_transposing(const Product& batch) {
   if (!batch.bias.empty() || batch.m() <= batch.n() || batch.k() < 4 * batch.n()) return false;
-  const bool has_contiguous_k = has_contiguous_rows(batch.a);
-  return batch.n() <= (has_contiguous_k ? KNOB(SWAP1, 4) : KNOB(SWAP2, 48));
+  if (!has_contiguous_rows(batch.a)) return batch.n() <= 3 * kStripWidth;
+  constexpr int64_t kLongK = 512;
+  return batch.n() <= (batch.k() >= kLongK ? kFewForLanes : 4);
 }
 
 SumOrder order_for(const Product& batch) {
   constexpr int64_t kShortestBytes = 256;  // adding up the lanes costs about as much
-  const bool is_narrow = batch.m() <= KNOB(LANESM, 4) || batch.n() <= KNOB(LANESN, 12);
+  // Large weights come from memory, where the sequential order streams several rows better.
+  const bool is_narrow =
+      batch.n() <= kFewForLanes || batch.m() <= (batch.n() <= 256 ? kFewForLanes : 1);
   return is_narrow && has_contiguous_rows(batch.b) &&
                  storage_bytes(batch.b.type(), batch.k()) >= kShortestBytes
              ? SumOrder::kInLanes

@@ -2,68 +2,60 @@
 
 #include <algorithm>
 
-#include "cpu/knob.hpp"
-
 namespace cubemm::cpu {
 
 namespace {
 
-/// The rows that one register tile covers, so that each weight is read once.
-constexpr int64_t kFewRows = 6;
-
-/// float32 that lies across is a panel already. Far-apart rows would evict each other, though.
+/// float32 that lies across is a panel already. Far-apart rows would evict each other, though,
+/// which matters once a second register tile reads them.
 bool is_panel_already(const ConstView& weights, int64_t rows) {
   return weights.type == DType::kFloat32 && weights.row_stride == sizeof(float) &&
-         weights.rows % kStripWidth == 0 &&
-         (rows <= KNOB(STAYROWS, kFewRows) || std::abs(weights.col_stride) <= KNOB(STAY, 256));
+         weights.rows % kStripWidth == 0 && (rows <= 6 || std::abs(weights.col_stride) <= 256);
 }
 
 }  // namespace
 
 bool packs_whole(const Operand& weights, int64_t rows) {
+  // Beyond L1, only enough rows make up for fetching the weights with nothing else to do.
+  constexpr int64_t kEnoughRows = 25;
   const int64_t bytes =
       storage_bytes(weights.type(), weights.k()) * round_up(weights.rows(), kStripWidth);
   return !weights.packed && !is_mx(weights.type()) &&
-         bytes <= (rows > KNOB(WHOLEROWS, 24) ? KNOB(DWHOLE, 384) : 24) * kKiB;
+         bytes <= (rows >= kEnoughRows ? 384 : 24) * kKiB;
 }
 
 bool streams(const Operand& weights, int64_t rows) {
-  return !is_mx(weights.type()) && !packs_whole(weights, rows) &&
-         rows <= (has_contiguous_rows(weights) ? KNOB(SALONG, 8)
-                  : lies_across(weights)       ? KNOB(SACROSS, 5)
-                                               : 0);
+  const int64_t most_rows = has_contiguous_rows(weights) ? 8 : lies_across(weights) ? 5 : 0;
+  return rows <= most_rows && !is_mx(weights.type()) && !packs_whole(weights, rows);
 }
 
 DenseWalk::DenseWalk(const Route& route, SumOrder order, const Product& tile, Window window,
                      const Activations& a, const PackedScratch& scratch)
     : route_(route), rows_(tile.m()), window_(window), depth_(window.length) {
   const Operand& weights = tile.b;
-  const int64_t rows = rows_;
   const DType type = weights.type();
-  const auto depth_for = [&](int64_t bytes) {
-    const int64_t unit = kStepWords * 32 / bit_width(type);
-    return even_share(
-        window.length,
-        bytes / storage_bytes(type, std::min(columns_, round_up(weights.rows(), kStripWidth))),
-        lies_across(weights) ? unit : 2 * unit);
+  const auto cut = [&](int64_t columns, int64_t bytes) {
+    columns_ = columns;
+    const int64_t width = round_up(std::min(columns, weights.rows()), kStripWidth);
+    const int64_t line_length = 8 * kCacheLine / bit_width(type);
+    depth_ = even_share(window.length, bytes / storage_bytes(type, width), line_length);
   };
   if (order == SumOrder::kInLanes) {
-    columns_ =
-        std::clamp<int64_t>(KNOB(LANES, 32) * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
+    columns_ = std::clamp<int64_t>(32 * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
     in_place_ = route.family->inner_products[static_cast<size_t>(type)];
-  } else if (streams(weights, rows) && a.step == 4 && !scratch.holds_the_weights) {
+  } else if (weights.packed) {
+    cut(kPanelWidth, kPackedStretchBytes);
+  } else if (scratch.holds_the_weights || packs_whole(weights, rows_)) {
+    columns_ = weights.rows();
+  } else if (streams(weights, rows_) && a.step == 4) {
     columns_ = weights.rows();
     in_place_ = route.family->stream[static_cast<size_t>(type)];
-  } else if (weights.packed) {
-    depth_ = depth_for(KNOB(PRUN, 100) * kKiB);
-  } else if (scratch.holds_the_weights || packs_whole(weights, rows)) {
-    columns_ = weights.rows();
   } else if (lies_across(weights)) {
-    columns_ = weights.rows();
-    depth_ = depth_for((rows <= 96 ? KNOB(ACROSS2, 128) : KNOB(ACROSS3, 256)) * kKiB);
+    cut(weights.rows(), 128 * kKiB);
+  } else if (rows_ <= 32) {
+    cut(2 * kStripWidth, 256 * kKiB);  // few, long runs, since memory sets the pace
   } else {
-    columns_ = rows <= 32 ? KNOB(ALONGC1, 32) : rows <= 96 ? KNOB(ALONGC2, 64) : KNOB(ALONGC3, 64);
-    depth_ = depth_for((rows <= 32 ? KNOB(ALONG1, 256) : KNOB(ALONG2, 128)) * kKiB);
+    cut(kPanelWidth, 128 * kKiB);
   }
 }
 
@@ -84,6 +76,7 @@ ExponentRange DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) co
     if (first == window_.first) run.row_offsets = job.row_offsets;
     if (job.out != nullptr && first + length == weights.k()) {
       run.out = {job.out->at(0, stretch.col), job.out->row_stride};
+      run.out_unit = job.out->col_stride;
       run.out_group_stride = job.out->group_stride;
     }
     route_.family->multiply[static_cast<size_t>(weights.type())](run);

@@ -5,7 +5,6 @@
 
 #include "cpu/careful.hpp"
 #include "cpu/dense_walk.hpp"
-#include "cpu/knob.hpp"
 #include "cpu/mx_walk.hpp"
 #include "cpu/staged_rows.hpp"
 #include "cubemm/core/error.hpp"
@@ -29,8 +28,9 @@ ConstView bias_of(const Product& tile, int index) {
 bool needs_no_epilogue(const Route& route, const Product& tile) {
   return route.is_dense() && tile.k() > 0 && lead_of(tile.b) == 0 && tile.bias.empty() &&
          tile.epilogue == Epilogue{} && tile.gate.gating == Gating::kNone &&
-         tile.c.type == (route.has_integer_totals() ? DType::kInt32 : DType::kFloat32) &&
-         tile.c.col_stride == sizeof(float);
+         tile.c.col_stride == tile.c.unit_bytes() &&
+         (tile.c.type == (route.has_integer_totals() ? DType::kInt32 : DType::kFloat32) ||
+          (route.family->stores_native && tile.c.type == route.family->native));
 }
 
 }  // namespace
@@ -72,7 +72,7 @@ struct CpuEngine::State {
                              (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
     const Lookahead b_memory = stay_cached ? Lookahead{} : walk.stretch_at(weights, 0, k);
     if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
-        (stays_in_place(route, order, rows, window) && !KNOB(AFETCH, 0))) {
+        stays_in_place(route, order, rows, window)) {
       return b_memory;
     }
     const Lookahead a_memory =
@@ -101,8 +101,7 @@ struct CpuEngine::State {
     job.after = after(walk, tile, window);
     // The hardware fetches long runs by itself.
     if (window.first + window.length == tile.k() && tile.c.groups == 1 &&
-        tile.n() <= KNOB(FETCHOUT, 2 * kPanelWidth) &&
-        tile.c.row_stride > tile.n() * tile.c.col_stride + KNOB(FETCHGAP, 0)) {
+        tile.n() <= 2 * kPanelWidth && tile.c.row_stride > tile.n() * tile.c.col_stride) {
       job.output = rows_of(tile.c);
     }
     b_range.include(walk.multiply(job, b));

@@ -82,6 +82,8 @@ struct RowKernels {
   /// Copies a stack of matrices of whole bytes between any strides.
   void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
+  /// sums += factor * values, in rows that are padded to whole blocks.
+  void (*add_multiple)(const float* values, float factor, int64_t count, float* sums);
   /// Reads every cache line, as fast as this instruction set can.
   void (*read_memory)(const uint8_t* data, int64_t bytes);
 };
@@ -142,6 +144,7 @@ struct MultiplyJob {
   int64_t groups = 1;  // whose rows follow each other in `totals`
   SumRows out{};       // if set, takes the sums in place of `totals`, and nothing past them
   int64_t out_group_stride = 0;
+  int64_t out_unit = 4;                  // or the native type's, where the family stores_native
   const int32_t* row_offsets = nullptr;  // added to the sums of each row of `a`
 };
 
@@ -169,6 +172,7 @@ struct Family {
   int row_unit;      // rows of the register tile
   int memory_bound_rows;
   std::optional<DType> native;  // the activations that need no conversion
+  bool stores_native;
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
   /// Writes one row's chunk, its blocks `stride` apart.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/knob.hpp"
 #include "cpu/walk.hpp"
 
 namespace cubemm::cpu {
@@ -13,10 +12,11 @@ bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window
       window.length * bit_width(route.pairing.weights) % 32 != 0) {
     return false;
   }
-  // Far-apart steps would evict each other.
-  return has_contiguous_rows(a) || (a.type() == DType::kFloat32 && window.length <= 256 &&
-                                    (std::abs(a.elements.col_stride) <= KNOB(ASTAY, 512) ||
-                                     window.length <= KNOB(ASTAYK, 0)));
+  if (has_contiguous_rows(a)) return true;
+  // With each k in a cache line of its own, only so many stay in L1, and fewer if they are far
+  // apart.
+  return a.type() == DType::kFloat32 &&
+         window.length <= (std::abs(a.elements.col_stride) <= 512 ? 256 : 64);
 }
 
 void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Window window) {

@@ -12,6 +12,9 @@ namespace cubemm::cpu {
 
 inline constexpr int64_t kKiB = 1024;
 
+/// Packed weights are fetched this far ahead, at most.
+inline constexpr int64_t kPackedStretchBytes = 100 * kKiB;
+
 /// The columns before a packed operand's first that share its panel, and are computed with it.
 inline int64_t lead_of(const Operand& weights) {
   return weights.packed ? weights.packed->first % kPanelWidth : 0;

@@ -22,6 +22,9 @@ constexpr int64_t kChunkBytes = int64_t{64} << 20;
 constexpr int64_t kPassBytes = int64_t{16} << 20;
 constexpr float kGptOssLimit = 7;
 
+/// Scratch memory outlives a call: mapping it afresh can cost more than the weighted sum.
+thread_local Buffer idle_memory;
+
 void check_experts(const char* name, const ExpertWeights& weights, int64_t experts, int64_t n,
                    int64_t k) {
   if (weights.size() != experts)
@@ -69,6 +72,9 @@ class MoE::Chunk {
     }
     allocate();
   }
+  ~Chunk() { idle_memory = std::move(memory_); }
+  Chunk(const Chunk&) = delete;
+  Chunk& operator=(const Chunk&) = delete;
 
   void run(const View& out) {
     const std::vector<int32_t>& starts = routing_.starts;
@@ -130,20 +136,17 @@ class MoE::Chunk {
 
   /// Adds the token's outputs at these places to its sum, and after the last pass stores that.
   void add_up(int64_t token, int64_t first, int64_t end, const View& out) const {
-    const auto totals_at = [](const View& rows, int64_t row) {
-      return cpu::Totals{reinterpret_cast<float*>(rows.at(row, 0))};
+    const auto row_of = [](const View& rows, int64_t row) {
+      return reinterpret_cast<float*>(rows.at(row, 0));
     };
-    const View sum = sums_.slice_rows(token, 1);
-    if (first == 0) std::fill_n(sum.data, sum.row_stride, 0);
+    const bool is_last = end == routing_.starts.back();
+    float* sum = row_of(sums_, token);
+    if (first == 0) std::fill_n(sum, sums_.row_stride / sizeof(float), 0.0F);
     for (const auto [place, slot] : std::span(routing_.choices).subspan(token * top_k_, top_k_)) {
       if (place < first || place >= end) continue;
-      kernels_.store({.out = sum,
-                      .totals = totals_at(outputs_, place - first),
-                      .epilogue = {.alpha = weights_[slot], .beta = 1}});
+      kernels_.add_multiple(row_of(outputs_, place - first), weights_[slot], sums_.cols, sum);
     }
-    if (end == routing_.starts.back()) {
-      cpu::write_totals(kernels_, {out.slice_rows(token, 1), totals_at(sums_, token)});
-    }
+    if (is_last) cpu::write_totals(kernels_, {out.slice_rows(token, 1), {sum}});
   }
 
   const cpu::RowKernels& kernels_ = *cpu::instruction_set().rows;
@@ -152,7 +155,7 @@ class MoE::Chunk {
   int64_t top_k_;
   Routing routing_;
   std::vector<float> weights_;  // by slot
-  Buffer memory_;
+  Buffer memory_ = std::move(idle_memory);
   View inner_;    // [places of a pass, I]
   View outputs_;  // [places of a pass, H]
   View sums_;     // [tokens, H]

@@ -14,11 +14,11 @@ class Buffer {
   explicit Buffer(int64_t bytes);
 
   uint8_t* data() const { return data_.get(); }
-  int64_t size() const { return size_; }
+  int64_t size() const { return data_ ? size_ : 0; }
 
   /// At least `bytes` of memory. Growing discards the contents.
   uint8_t* reserve(int64_t bytes) {
-    if (bytes > size_) *this = Buffer(bytes);
+    if (bytes > size()) *this = Buffer(bytes);
     return data();
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels.hpp"
+#include "cpu/simd/prefetch.hpp"
 #include "cpu/simd/small_float.hpp"
 
 namespace cubemm::cpu {
@@ -33,9 +34,21 @@ CUBEMM_INLINE F32 widen_floats(const void* from) {
 
 template <DType kType>
 CUBEMM_INLINE void store_floats(void* to, F32 x) {
-  if constexpr (kType == DType::kBFloat16) return store_bf16(to, x);
-  if constexpr (kType == DType::kFloat16) return store_halves(to, x);
-  store(to, x);
+  if constexpr (kType == DType::kBFloat16) store_bf16(to, x);
+  if constexpr (kType == DType::kFloat16) store_halves(to, x);
+  if constexpr (kType == DType::kFloat32) store(to, x);
+}
+
+/// What store_floats writes, in a vector's first bytes.
+template <DType kType>
+CUBEMM_INLINE U32 narrowed(F32 x) {
+  if constexpr (kType == DType::kFloat32) return as<U32>(x);
+  using Half [[gnu::vector_size(kVectorBytes / 2)]] = uint32_t;
+  Half half;
+  store_floats<kType>(&half, x);
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(half, half, (kLane < kLanes / 2 ? kLane : -1)...);
+  }(std::make_integer_sequence<int, kLanes>{});
 }
 
 template <DType kFormat>
@@ -58,13 +71,22 @@ void load_elements(const uint8_t* source, int count, float* values) {
 }
 
 inline void load_blocks(DType type, const uint8_t* source, int blocks, float* values) {
+  constexpr int kRowAhead = 4 << 10;  // rows usually follow each other
   const int count = blocks * kMxBlock;
   with_float(type, [&]<DType kType>() {
     for (int i = 0; i < count; i += kLanes) {
-      store(values + i, widen_floats<kType>(source + storage_bytes(kType, 1) * i));
+      const uint8_t* from = source + storage_bytes(kType, 1) * i;
+      fetch(from + kRowAhead);
+      store(values + i, widen_floats<kType>(from));
     }
   });
   with_format(type, [&]<DType kFormat>() { load_elements<kFormat>(source, count, values); });
+}
+
+inline void add_multiple(const float* values, float factor, int64_t count, float* sums) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    store(sums + i, multiply_add(load<F32>(values + i), splat<F32>(factor), load<F32>(sums + i)));
+  }
 }
 
 inline void apply_scales(RowChunk& chunk) {

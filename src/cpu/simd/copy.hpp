@@ -25,7 +25,7 @@ CUBEMM_INLINE bool transpose_matrix(const ConstView& from, const View& to) {
   constexpr int64_t kSide = kLengthOf<Vector>;
   constexpr int64_t kUnit = sizeof(Vector) / kSide;
   if (to.rows < kSide || to.cols < kSide) return false;
-  const auto square = [&](int64_t next_row, int64_t next_col) __attribute__((always_inline)) {
+  const auto square = [&](int64_t next_row, int64_t next_col) CUBEMM_LAMBDA {
     const int64_t row = min(next_row, to.rows - kSide);
     const int64_t col = min(next_col, to.cols - kSide);
     transpose_square<Vector>(from.data + col * from.col_stride + row * kUnit, from.col_stride,

@@ -40,7 +40,7 @@ void copy_in(const CopyInJob& job) {
     }
     uint8_t* block = to.data + row * to.row_stride;
     typename Dot::Sum excess{};
-    const auto write = [&](int vector, U32 values) __attribute__((always_inline)) {
+    const auto write = [&](int vector, U32 values) CUBEMM_LAMBDA {
       store(block + vector * kVectorBytes, values);
       if constexpr (Dot::kWeightFlip != 0) Dot::add(excess, splat<U32>(Dot::kWeightFlip), values);
     };

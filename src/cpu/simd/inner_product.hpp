@@ -25,7 +25,7 @@ template <class Dot, DType kType, int kRows>
   }
 
   Sum sums[kRows][kInnerColumns]{};
-  const auto add = [&](auto vector_at) __attribute__((always_inline)) {
+  const auto add = [&](auto vector_at) CUBEMM_LAMBDA {
     U32 weights[kInnerColumns];
     CUBEMM_UNROLL
     for (int col = 0; col < kInnerColumns; ++col) {

@@ -3,8 +3,8 @@
 
 #include <cstddef>
 
-#include "cpu/simd/convert.hpp"
 #include "cpu/simd/decode.hpp"
+#include "cpu/simd/quantize.hpp"
 
 namespace cubemm::cpu {
 namespace {
@@ -48,15 +48,12 @@ class RangeFinder {
   U32 below_smallest_ = ~U32{};
 };
 
-/// Calls `write(values, scale, block)` for each block, with its values in decoded order.
+/// Calls `write(values, block)` for each block, with its values in decoded order.
 template <int kDepth, class Write>
-CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChunk& chunk,
-                                           Write write) {
-  RangeFinder finder;
-  const auto run = [&]<int kWordLength>() __attribute__((always_inline)) {
+CUBEMM_INLINE void for_each_block(const Pairing& pairing, const RowChunk& chunk, Write write) {
+  const auto run = [&]<int kWordLength>() CUBEMM_LAMBDA {
     const int blocks = chunk.blocks;
     for (int block = 0; block < blocks; ++block) {
-      const float scale = chunk.scaled ? chunk.scales[block] : 1;
       F32 values[kBlockVectors];
       CUBEMM_UNROLL
       for (int i = 0; i < kBlockVectors; i += 2) {
@@ -64,10 +61,8 @@ CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChun
         const F32 second = load<F32>(chunk.values + block * kMxBlock + (i + 1) * kLanes);
         values[i] = shuffle<DecodedOrder<kWordLength, kDepth, 0>>(first, second);
         values[i + 1] = shuffle<DecodedOrder<kWordLength, kDepth, kLanes>>(first, second);
-        finder.include(values[i] * scale);
-        finder.include(values[i + 1] * scale);
       }
-      write(values, scale, block);
+      write(values, block);
     }
   };
   if (!is_mx(pairing.weights)) {
@@ -77,6 +72,21 @@ CUBEMM_INLINE ExponentRange for_each_block(const Pairing& pairing, const RowChun
   } else {
     run.template operator()<4>();
   }
+}
+
+/// The same with the scales multiplied in. Returns the values' range.
+template <class Write>
+CUBEMM_INLINE ExponentRange for_each_scaled_block(const Pairing& pairing, const RowChunk& chunk,
+                                                  Write write) {
+  RangeFinder finder;
+  for_each_block<2>(pairing, chunk, [&](F32* values, int block) CUBEMM_LAMBDA {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kBlockVectors; ++i) {
+      if (chunk.scaled) values[i] *= chunk.scales[block];
+      finder.include(values[i]);
+    }
+    write(values, block);
+  });
   return finder.range(pairing.values);
 }
 
@@ -84,10 +94,10 @@ inline constexpr int kFp32BlockBytes = 4 * kMxBlock;
 
 inline ExponentRange lay_out_fp32(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                                   int64_t stride) {
-  return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
+  return for_each_scaled_block(pairing, chunk, [&](const F32* values, int block) {
     CUBEMM_UNROLL
     for (int i = 0; i < kBlockVectors; ++i) {
-      store(a + block * stride + i * kVectorBytes, values[i] * scale);
+      store(a + block * stride + i * kVectorBytes, values[i]);
     }
   });
 }
@@ -100,11 +110,11 @@ struct HighWords {
 
 inline ExponentRange lay_out_bf16(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
                                   int64_t stride) {
-  return for_each_block<2>(pairing, chunk, [&](const F32* values, float scale, int block) {
+  return for_each_scaled_block(pairing, chunk, [&](const F32* values, int block) {
     CUBEMM_UNROLL
     for (int i = 0; i < kBlockVectors; i += 2) {
       store(a + block * stride + i / 2 * kVectorBytes,
-            shuffle<HighWords>(as<U16>(values[i] * scale), as<U16>(values[i + 1] * scale)));
+            shuffle<HighWords>(as<U16>(values[i]), as<U16>(values[i + 1])));
     }
   });
 }
@@ -121,26 +131,43 @@ ExponentRange lay_out_int8(const Pairing& pairing, const RowChunk& chunk, uint8_
   const int unit = is_mx(pairing.values) ? mx_format(pairing.values).unit_exponent() : 0;
   const int exponent = unit + mx_format(pairing.weights).unit_exponent() - kScaleBias;
   const int offset = unsigned_offset(pairing.weights);
-  return for_each_block<4>(pairing, chunk, [&](const F32* values, float scale, int block) {
-    uint8_t* to = a + block * stride;
-    I32 sums{};
-    I32 any{};
+  const int blocks = chunk.blocks;
+
+  // A block's sum of the first two bytes of each quad, plus 2^16 times that of the last two.
+  I32 halves[RowChunk::kBlocks];
+  const I32 shifts = (lane_numbers() & 2) * 8;
+  for_each_block<4>(pairing, chunk, [&](const F32* values, int block) {
+    halves[block] = I32{};
     CUBEMM_UNROLL
     for (int i = 0; i < kBlockVectors; ++i) {
-      const I32 units = truncate(values[i] * power_of_two(-unit));
-      store_bytes(to + i * kLanes, as<U32>(units));
-      sums += units;
-      any |= units;
+      const U32 units = as<U32>(truncate(values[i] * power_of_two(-unit)));
+      store_bytes(a + block * stride + i * kLanes, units);
+      halves[block] += as<I32>(units << as<U32>(shifts));
     }
-    sums = reduce<4>(sums, [](I32 x, I32 y) { return x + y; });
-    store(to + offsetof(Int8Block, start),
-          Sum::start(-offset * (sums[0] + sums[1]), -offset * (sums[2] + sums[3])));
-    // A zero block's scale is arbitrary, and must not overflow into a NaN.
-    const bool is_zero =
-        (sums[0] | sums[1] | sums[2] | sums[3]) == 0 && reduce_max(as<U32>(any))[0] == 0;
-    store(to + offsetof(Int8Block, scale),
-          as<uint32_t>(is_zero ? 1.0F : scale) + static_cast<uint32_t>(exponent) * kFloatUnit);
   });
+
+  RangeFinder finder;
+  for (int first = 0; first < blocks; first += kLanes) {
+    const int count = min(kLanes, blocks - first);
+    const I32 sums = reduce_each([&](int i) { return i < count ? halves[first + i] : I32{}; },
+                                 [](I32 x, I32 y) { return x + y; });
+    const auto exists = lane_numbers() < count;
+    const F32 largest = exists ? as<F32>(largest_of_blocks(chunk.values + first * kMxBlock)) : 0;
+    const F32 scales = exists ? load<F32>(chunk.scales + first) : 1;
+    finder.include(largest * scales);
+    finder.include(largest != 0 ? scales * power_of_two(unit) : 0);
+    // A zero block's scale is arbitrary, and must not overflow into a NaN.
+    const U32 worth =
+        as<U32>(largest != 0 ? scales : 1) + static_cast<uint32_t>(exponent) * kFloatUnit;
+    for (int i = 0; i < count; ++i) {
+      uint8_t* to = a + (first + i) * stride;
+      const auto low = static_cast<int16_t>(sums[i]);
+      store(to + offsetof(Int8Block, start),
+            Sum::start(-offset * low, -offset * ((sums[i] - low) >> 16)));
+      store(to + offsetof(Int8Block, scale), worth[i]);
+    }
+  }
+  return finder.range(pairing.values);
 }
 
 }  // namespace

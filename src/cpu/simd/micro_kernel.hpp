@@ -6,6 +6,8 @@
 //   kSteps, kBlockLength, kBlockBytes   dot instructions, K and activation bytes for each block
 //   Decoder<type>                       see decode.hpp
 //   kScalesBlocks       if so, start(block) and finish(total, sum, scale, block) surround each
+//   kNative             the activations that it takes as they are
+//   kStoreNative        optional: rounds sums to that type
 //   kDecodingSums       the sums that fit in registers beside a decoder
 //   kMostDecodingRows   beyond this, decoding once into memory beats decoding for each tile
 #pragma once
@@ -26,7 +28,8 @@ struct TilePass {
   uint8_t* to;
   int64_t to_stride;
   // With dense weights:
-  int64_t to_bytes;            // left in each row
+  bool to_is_native;
+  int64_t to_columns;          // left in each row
   int64_t a_ahead;             // from this tile's activations to the next one's
   const int32_t* row_offsets;  // or null
 };
@@ -34,7 +37,7 @@ struct TilePass {
 template <class Dot, class Decoder, int kRows, int kVectors>
 class RegisterTile {
  public:
-  [[gnu::noinline, gnu::flatten]] static void multiply(const TilePass& pass, Prefetcher& ahead) {
+  [[gnu::noinline]] static void multiply(const TilePass& pass, Prefetcher& ahead) {
     RegisterTile tile;
     tile.open(pass);
     if constexpr (Decoder::kHasScales) {
@@ -51,13 +54,11 @@ class RegisterTile {
   static constexpr bool kTotalsInMemory =
       Dot::kScalesBlocks && 2 * kRows * kVectors > kSumRegisters;
 
+  /// With constant indexes from the start, the compiler keeps every sum in a register.
   template <class Body>
   CUBEMM_INLINE static void for_each_sum(Body body) {
-    CUBEMM_UNROLL
-    for (int row = 0; row < kRows; ++row) {
-      CUBEMM_UNROLL
-      for (int v = 0; v < kVectors; ++v) body(row, v);
-    }
+    for_each_index<kRows * kVectors>(
+        [&]<int kIndex>() CUBEMM_LAMBDA { body(kIndex / kVectors, kIndex % kVectors); });
   }
 
   CUBEMM_INLINE static bool is_plain(const uint8_t* flags) {
@@ -79,32 +80,43 @@ class RegisterTile {
   CUBEMM_INLINE void open(const TilePass& pass) {
     using Total = std::conditional_t<Dot::kScalesBlocks, F32, Sum>;
     if (pass.from != nullptr) {
-      for_each_sum([&](int row, int v) {
+      for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
         total(row, v) = load<Total>(pass.from + row * pass.from_stride + v * kVectorBytes);
       });
     } else {
-      for_each_sum([&](int row, int v) { total(row, v) = Total{}; });
+      for_each_sum([&](int row, int v) CUBEMM_LAMBDA { total(row, v) = Total{}; });
     }
     if constexpr (kTotalsInMemory) close(pass);
     if constexpr (Dot::kWeightFlip != 0) {
       if (pass.row_offsets == nullptr) return;
-      for_each_sum([&](int row, int v) { total(row, v) += as<uint32_t>(pass.row_offsets[row]); });
+      for_each_sum([&](int row, int v)
+                       CUBEMM_LAMBDA { total(row, v) += as<uint32_t>(pass.row_offsets[row]); });
     }
   }
 
   CUBEMM_INLINE void close(const TilePass& pass) {
     constexpr int kLast = kVectors - 1;
     const int64_t stride = pass.to_stride;
-    const int64_t last_bytes = pass.to_bytes - kLast * kVectorBytes;
+    const int64_t last_columns = pass.to_columns - kLast * kLanes;
     uint8_t* const to = pass.to;
-    if (Decoder::kHasScales || last_bytes >= kVectorBytes) {
-      for_each_sum(
-          [&](int row, int v) { store(to + row * stride + v * kVectorBytes, total(row, v)); });
+    if constexpr (!Decoder::kHasScales && requires { Dot::kStoreNative; }) {
+      if (pass.to_is_native) {
+        return for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
+          Dot::kStoreNative(to + row * stride + storage_bytes(Dot::kNative, v * kLanes),
+                            total(row, v), v < kLast ? kLanes : last_columns);
+        });
+      }
+    }
+    if (Decoder::kHasScales || last_columns >= kLanes) {
+      for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
+        store(to + row * stride + v * kVectorBytes, total(row, v));
+      });
       return;
     }
-    for_each_sum([&](int row, int v) __attribute__((always_inline)) {
+    for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
       uint8_t* at = to + row * stride + v * kVectorBytes;
-      v < kLast ? store(at, total(row, v)) : store_first(at, as<U32>(total(row, v)), last_bytes);
+      v < kLast ? store(at, total(row, v))
+                : store_first(at, as<U32>(total(row, v)), 4 * last_columns);
     });
   }
 
@@ -114,18 +126,17 @@ class RegisterTile {
     U32 words[kVectors];
     CUBEMM_UNROLL
     for (int v = 0; v < kVectors; ++v) words[v] = load<U32>(codes + v * kVectorBytes);
-    for_each_index<Chosen::kParts>([&]<int kPart>() __attribute__((always_inline)) {
+    for_each_index<Chosen::kParts>([&]<int kPart>() CUBEMM_LAMBDA {
       U32 weights[kVectors];
       CUBEMM_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         weights[v] = Chosen::template decode<kPart>(words[v], scales[v]);
       }
-      CUBEMM_UNROLL
-      for (int row = 0; row < kRows; ++row) {
-        const auto x = splat<U32>(load<uint32_t>(a_at(row, kPart)));
-        CUBEMM_UNROLL
-        for (int v = 0; v < kVectors; ++v) Dot::add(sums_[row][v], weights[v], x);
-      }
+      for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
+        Sum sum = sums_[row][v];
+        Dot::add(sum, weights[v], splat<U32>(load<uint32_t>(a_at(row, kPart))));
+        sums_[row][v] = sum;
+      });
     });
   }
 
@@ -139,7 +150,7 @@ class RegisterTile {
     CUBEMM_UNROLL
     for (int row = 0; row < kRows; row += kShared)
       bases[row / kShared] = pass.a.data + row * stride;
-    const auto a_at = [&](int row, int part) __attribute__((always_inline)) {
+    const auto a_at = [&](int row, int part) CUBEMM_LAMBDA {
       return bases[row / kShared] + part * step + row % kShared * stride;
     };
     const uint8_t* codes = pass.b.codes;
@@ -191,24 +202,33 @@ class RegisterTile {
   template <class Chosen>
   CUBEMM_INLINE void add_block(const TilePass& pass) {
     U32 scales[kVectors]{};
-    const auto block_of = [&](int row) { return pass.a.data + row * Dot::kBlockBytes; };
+    const auto block_of = [&](int row)
+                              CUBEMM_LAMBDA { return pass.a.data + row * Dot::kBlockBytes; };
     if constexpr (Dot::kScalesBlocks) {
-      for_each_sum([&](int row, int v) { sums_[row][v] = Dot::start(block_of(row)); });
+      for_each_sum([&](int row, int v)
+                       CUBEMM_LAMBDA { sums_[row][v] = Dot::start(block_of(row)); });
     } else {
       load_scales<Chosen>(pass, scales);
     }
 
     const uint8_t* codes = pass.b.codes;
-    CUBEMM_NO_UNROLL
-    for (int64_t word = 0; word < kWords; ++word, codes += pass.b.word_stride) {
-      add_word<Chosen>(codes, scales, [&](int row, int part) {
+    const auto add = [&](int64_t word) CUBEMM_LAMBDA {
+      add_word<Chosen>(codes, scales, [&](int row, int part) CUBEMM_LAMBDA {
         return block_of(row) + 4 * (Chosen::kParts * word + part);
       });
+      codes += pass.b.word_stride;
+    };
+    if constexpr (Dot::kScalesBlocks) {
+      CUBEMM_UNROLL
+      for (int64_t word = 0; word < kWords; ++word) add(word);
+    } else {
+      CUBEMM_NO_UNROLL
+      for (int64_t word = 0; word < kWords; ++word) add(word);
     }
 
     if constexpr (Dot::kScalesBlocks) {
       load_scales<Chosen>(pass, scales);
-      for_each_sum([&](int row, int v) {
+      for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
         uint8_t* in_memory = pass.to + row * pass.to_stride + v * kVectorBytes;
         if constexpr (kTotalsInMemory) totals_[row][v] = load<F32>(in_memory);
         totals_[row][v] = Dot::finish(totals_[row][v], sums_[row][v], scales[v], block_of(row));

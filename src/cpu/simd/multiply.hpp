@@ -14,14 +14,14 @@ template <class Dot, class Decoder>
 void decode_run(Panel from, int64_t words, U32* to) {
   constexpr int kWords = Dot::kSteps / Decoder::kParts;
   constexpr int kVectors = kDecodedColumns / kLanes;
-  const auto decode_block = [&]<class Chosen>(int v) __attribute__((always_inline)) {
+  const auto decode_block = [&]<class Chosen>(int v) CUBEMM_LAMBDA {
     U32 scale{};
     if constexpr (Chosen::kHasScales)
       scale = Chosen::prepare(widen_bytes(from.scales + v * kLanes));
     const int64_t count = Chosen::kHasScales ? kWords : min<int64_t>(kWords, words);
     for (int64_t i = 0; i < count; ++i) {
       const U32 word = load<U32>(from.codes + i * from.word_stride + v * kVectorBytes);
-      for_each_index<Chosen::kParts>([&]<int kPart>() __attribute__((always_inline)) {
+      for_each_index<Chosen::kParts>([&]<int kPart>() CUBEMM_LAMBDA {
         to[(i * Chosen::kParts + kPart) * kVectors + v] =
             Chosen::template decode<kPart>(word, scale);
       });
@@ -82,8 +82,9 @@ void multiply_decoded(const MultiplyJob& job, int64_t words) {
       run.columns = min<int64_t>(kDecodedColumns, job.columns - col);
       const bool is_last = (block + kRunBlocks) * kWords >= words;
       run.totals.data = job.totals.data + 4 * col;
-      run.out = is_last && job.out.data != nullptr ? SumRows{job.out.data + 4 * col, job.out.stride}
-                                                   : SumRows{};
+      run.out = is_last && job.out.data != nullptr
+                    ? SumRows{job.out.data + job.out_unit * col, job.out.stride}
+                    : SumRows{};
       run.accumulate = job.accumulate || block > 0;
       Reuse(run).multiply(run_words * Decoder::kParts, ahead);
       run.output = {};

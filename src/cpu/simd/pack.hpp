@@ -74,7 +74,7 @@ void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBloc
 /// Interleaves kDepth vectors, each of one k, into the words of as many times kLanes columns.
 template <int kDepth>
 CUBEMM_INLINE void interleave(U32* x) {
-  const auto zip = []<class Vector>(U32& a, U32& b) __attribute__((always_inline)) {
+  const auto zip = []<class Vector>(U32& a, U32& b) CUBEMM_LAMBDA {
     const Vector first = as<Vector>(a);
     const Vector second = as<Vector>(b);
     a = as<U32>(shuffle<PieceZip<Vector, 0>>(first, second));
@@ -101,8 +101,7 @@ void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kB
   constexpr int64_t kUnit = 4 / kDepth;
   const ConstView rows = shared_rows;
   const int64_t columns = to.columns;
-  const auto pack_words = [&](int64_t first, int64_t last,
-                              auto is_whole) __attribute__((always_inline)) {
+  const auto pack_words = [&](int64_t first, int64_t last, auto is_whole) CUBEMM_LAMBDA {
     for (int64_t word = first; word < last; ++word) {
       prefetcher.step();
       const uint8_t* from = rows.data + word * kDepth * rows.col_stride;

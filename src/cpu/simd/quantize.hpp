@@ -6,21 +6,17 @@
 namespace cubemm::cpu {
 namespace {
 
-/// The magnitude_bits of the largest value in each of kCount blocks, in kLanes / kCount lanes each.
-template <int kCount = kLanes>
+/// The magnitude_bits of the largest value in each of kLanes blocks.
 CUBEMM_INLINE I32 largest_of_blocks(const float* values) {
-  if constexpr (kCount == 1) {
-    I32 largest = magnitude_bits(load<F32>(values));
+  const auto of_block = [&](int block) CUBEMM_LAMBDA {
+    I32 largest = magnitude_bits(load<F32>(values + block * kMxBlock));
     CUBEMM_UNROLL
     for (int i = kLanes; i < kMxBlock; i += kLanes) {
-      largest = max(largest, magnitude_bits(load<F32>(values + i)));
+      largest = max(largest, magnitude_bits(load<F32>(values + block * kMxBlock + i)));
     }
     return largest;
-  } else {
-    const I32 first = largest_of_blocks<kCount / 2>(values);
-    const I32 second = largest_of_blocks<kCount / 2>(values + kCount / 2 * kMxBlock);
-    return max(shuffle<EveryOther<0>>(first, second), shuffle<EveryOther<1>>(first, second));
-  }
+  };
+  return reduce_each(of_block, [](I32 x, I32 y) { return max(x, y); });
 }
 
 /// A chunk's e8m0 scales, and the factors that undo them. Blocks past its end get garbage.

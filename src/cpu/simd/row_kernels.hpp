@@ -8,8 +8,8 @@ namespace cubemm::cpu {
 namespace {
 
 constexpr RowKernels row_kernels() {
-  return {load_blocks, apply_scales, round_blocks, quantize_blocks,
-          pack_panel,  copy_matrix,  store_totals, read_memory};
+  return {load_blocks, apply_scales, round_blocks, quantize_blocks, pack_panel,
+          copy_matrix, store_totals, add_multiple, read_memory};
 }
 
 }  // namespace

@@ -42,26 +42,25 @@ class SmallFloat {
   /// The code of round(x, limit).
   CUBEMM_INLINE U32 encode(F32 x, int32_t limit) const {
     const Rounded rounded = round_magnitude(x, limit);
-    const I32 magnitude = as<I32>(rounded.sum) - rounded.offset +
-                          ((rounded.binade - smallest_normal_) >> dropped_bits_);
-    const I32 negative = format_.twos_complement ? -magnitude : magnitude | format_.sign_bit();
-    return as<U32>(as<I32>(x) < 0 ? negative : magnitude);
+    const I32 magnitude = as<I32>(rounded.sum) & (format_.sign_bit() - 1);
+    if (format_.twos_complement) return as<U32>(as<I32>(x) < 0 ? -magnitude : magnitude);
+    return as<U32>(magnitude) | (as<U32>(x) >> (32 - format_.bits) & format_.sign_bit());
   }
 
  private:
   struct Rounded {
-    I32 binade;
     I32 offset;
     F32 sum;
   };
 
   /// Adds a number whose last bit is worth the format's last bit, so the hardware does the
-  /// rounding.
+  /// rounding. Its low bits hold the binade's first code, so that the sum's hold the result's.
   CUBEMM_INLINE Rounded round_magnitude(F32 x, int32_t limit) const {
     const I32 magnitude = min(magnitude_bits(x), splat<I32>(limit));
     const I32 binade = max(magnitude & kFloatInfinity, splat<I32>(smallest_normal_));
-    const I32 offset = binade + dropped_bits_ * kFloatUnit;
-    return {binade, offset, as<F32>(magnitude) + as<F32>(offset)};
+    const I32 offset = binade + (binade >> dropped_bits_) +
+                       (dropped_bits_ * kFloatUnit - (smallest_normal_ >> dropped_bits_));
+    return {offset, as<F32>(magnitude) + as<F32>(offset)};
   }
 
   MxFormat format_;
@@ -91,7 +90,7 @@ CUBEMM_INLINE void store_halves(void* to, F32 x) {
 CUBEMM_INLINE void store_bf16(void* to, F32 x) {
   const U32 bits = as<U32>(x);
   const U32 rounded = bits + 0x7fff + (bits >> 16 & 1);
-  store_words(to, (magnitude_bits(x) > kFloatInfinity ? uint32_t{kFloatNan} : rounded) >> 16);
+  store_words(to, (magnitude_bits(x) > kFloatInfinity ? bits | kFloatNan : rounded) >> 16);
 }
 
 }  // namespace

@@ -25,9 +25,7 @@ CUBEMM_INLINE void store_rows(const View& shared_out, Result result) {
       store_floats<kType>(to, result(row, col, to, kBytes));
     }
     if (last_bytes != 0) {
-      U32 rounded{};
-      store_floats<kType>(&rounded, result(row, col, to, last_bytes));
-      store_first(to, rounded, last_bytes);
+      store_first(to, narrowed<kType>(result(row, col, to, last_bytes)), last_bytes);
     }
   }
 }
@@ -55,8 +53,7 @@ CUBEMM_INLINE U32 integers_at(const StoreJob& job, int64_t row, int64_t col) {
 template <DType kType>
 void store_gated(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
-  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*,
-                                 int64_t) __attribute__((always_inline)) {
+  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*, int64_t) CUBEMM_LAMBDA {
     if (job.gate.gating == Gating::kSwiGlu) {
       return apply_gate(job.gate, biased_at(job.totals, job.terms, row, col),
                         biased_at(job.up, job.terms, row, col));
@@ -71,21 +68,21 @@ void store_gated(const StoreJob& shared_job) {
 template <DType kType>
 void store_any(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
-  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t* old,
-                                 int64_t bytes) __attribute__((always_inline)) {
-    const bool is_integer = job.is_integer;
-    F32 x = job.epilogue.alpha * (is_integer ? to_float(as<I32>(integers_at(job, row, col)))
-                                             : sum_at(job.totals, job.terms, row, col));
-    if (job.totals.bias != nullptr) {
-      const F32 bias = load<F32>(job.totals.bias + col);
-      x += is_integer ? to_float(as<I32>(bias)) : bias;
-    }
-    if (job.epilogue.beta != 0) {
-      const U32 padded = load_first(old, bytes);
-      x = multiply_add(splat<F32>(job.epilogue.beta), widen_floats<kType>(&padded), x);
-    }
-    return activate(job.epilogue.activation, x);
-  });
+  store_rows<kType>(
+      job.out, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
+        const bool is_integer = job.is_integer;
+        F32 x = job.epilogue.alpha * (is_integer ? to_float(as<I32>(integers_at(job, row, col)))
+                                                 : sum_at(job.totals, job.terms, row, col));
+        if (job.totals.bias != nullptr) {
+          const F32 bias = load<F32>(job.totals.bias + col);
+          x += is_integer ? to_float(as<I32>(bias)) : bias;
+        }
+        if (job.epilogue.beta != 0) {
+          const U32 padded = load_first(old, bytes);
+          x = multiply_add(splat<F32>(job.epilogue.beta), widen_floats<kType>(&padded), x);
+        }
+        return activate(job.epilogue.activation, x);
+      });
 }
 
 /// Unsigned arithmetic wraps on the way to a result that the caller has checked will fit.
@@ -94,16 +91,16 @@ inline void store_integers(const StoreJob& shared_job) {
   const auto alpha = static_cast<uint32_t>(static_cast<int32_t>(job.epilogue.alpha));
   const auto beta = static_cast<uint32_t>(static_cast<int32_t>(job.epilogue.beta));
   const bool is_plain = job.epilogue == Epilogue{} && job.totals.bias == nullptr;
-  store_rows<DType::kFloat32>(job.out, [&](int64_t row, int64_t col, const uint8_t* old,
-                                           int64_t bytes) __attribute__((always_inline)) {
-    U32 x = integers_at(job, row, col);
-    if (is_plain) return as<F32>(x);
-    x *= alpha;
-    if (job.totals.bias != nullptr) x += load<U32>(job.totals.bias + col);
-    if (beta != 0) x += beta * load_first(old, bytes);
-    return as<F32>(job.epilogue.activation == Activation::kRelu ? max(as<I32>(x), I32{})
-                                                                : as<I32>(x));
-  });
+  store_rows<DType::kFloat32>(
+      job.out, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
+        U32 x = integers_at(job, row, col);
+        if (is_plain) return as<F32>(x);
+        x *= alpha;
+        if (job.totals.bias != nullptr) x += load<U32>(job.totals.bias + col);
+        if (beta != 0) x += beta * load_first(old, bytes);
+        return as<F32>(job.epilogue.activation == Activation::kRelu ? max(as<I32>(x), I32{})
+                                                                    : as<I32>(x));
+      });
 }
 
 inline void store_totals(const StoreJob& job) {

@@ -30,23 +30,23 @@ class WeightStream {
   static constexpr uint32_t kFlip = kType == DType::kInt8 ? kInt8Flip : 0;
 
   /// Each memory row is a column of the output.
-  [[gnu::flatten, gnu::noinline]] static void along(const InPlaceJob job) {
+  [[gnu::noinline]] static void along(const InPlaceJob job) {
     const int64_t words = PanelLayout::word_count(kType, job.b.cols);
     for_each_square(job.b.data, job.b.rows, job.b.row_stride, job.b.cols * kUnit,
-                    [&](int64_t col, int64_t byte, Square& square) {
+                    [&](int64_t col, int64_t byte, Square& square) CUBEMM_LAMBDA {
                       transpose(square);
                       add<kLanes, 1>(job, square, col, byte / 4, words - byte / 4);
                     });
   }
 
   /// Each memory row is one k.
-  [[gnu::flatten, gnu::noinline]] static void across(const InPlaceJob job) {
+  [[gnu::noinline]] static void across(const InPlaceJob job) {
     const int64_t words = PanelLayout::word_count(kType, job.b.cols);
     for_each_square(job.b.data, job.b.cols, job.b.col_stride, job.b.rows * kUnit,
-                    [&](int64_t k, int64_t byte, Square& square) {
+                    [&](int64_t k, int64_t byte, Square& square) CUBEMM_LAMBDA {
                       CUBEMM_UNROLL
                       for (int i = 0; i < kLanes; i += kDepth) interleave<kDepth>(square + i);
-                      for_each_index<kDepth>([&]<int kStrip>() {
+                      for_each_index<kDepth>([&]<int kStrip>() CUBEMM_LAMBDA {
                         const int64_t col = byte / kUnit + kStrip * kLanes;
                         if (col >= job.b.rows) return;
                         add<kLanes / kDepth, kDepth>(job, square + kStrip, col, k / kDepth,
@@ -57,8 +57,8 @@ class WeightStream {
 
   /// Walks along kLanes memory rows at once, with zeros beyond the edges.
   template <class Visit>
-  static void for_each_square(const uint8_t* data, int64_t count, int64_t stride, int64_t bytes,
-                              Visit visit) {
+  CUBEMM_INLINE static void for_each_square(const uint8_t* data, int64_t count, int64_t stride,
+                                            int64_t bytes, Visit visit) {
     constexpr int64_t kAhead = 512;
     const int64_t whole_bytes = round_up(bytes, kVectorBytes);
     const uint8_t* ahead = data + kAhead / whole_bytes * kLanes * stride;
@@ -85,31 +85,32 @@ class WeightStream {
 
   /// Adds up to kWords words, kApart apart, to every row's totals at `col`.
   template <int kWords, int kApart>
-  static void add(const InPlaceJob& job, const U32* words, int64_t col, int64_t first_word,
-                  int64_t count) {
+  CUBEMM_INLINE static void add(const InPlaceJob& job, const U32* words, int64_t col,
+                                int64_t first_word, int64_t count) {
     const int64_t stride = job.a.row_stride;
     const uint8_t* a = job.a.data + 4 * Decoder::kParts * first_word;
     float* totals = job.totals + col;
     int64_t left = job.rows;
-    const auto add_rows = [&]<int kRows, bool kIsWhole>() {
+    const auto add_rows = [&]<int kRows, bool kIsWhole>() CUBEMM_LAMBDA {
       for (; left >= kRows;
            left -= kRows, a += kRows * stride, totals += kRows * job.totals_stride) {
         typename Dot::Sum sums[kRows];
-        for_each_index<kRows>([&]<int kRow>() {
+        for_each_index<kRows>([&]<int kRow>() CUBEMM_LAMBDA {
           sums[kRow] = load<typename Dot::Sum>(totals + kRow * job.totals_stride);
         });
-        for_each_index<kWords * Decoder::kParts>([&]<int kStep>() {
+        for_each_index<kWords * Decoder::kParts>([&]<int kStep>() CUBEMM_LAMBDA {
           constexpr int kWord = kStep / Decoder::kParts;
           if (!kIsWhole && kWord >= count) return;
           const U32 weights = Decoder::template decode<kStep % Decoder::kParts>(
               words[kWord * kApart] ^ kFlip, U32{});
-          for_each_index<kRows>([&]<int kRow>() {
+          for_each_index<kRows>([&]<int kRow>() CUBEMM_LAMBDA {
             Dot::add(sums[kRow], weights,
                      splat<U32>(load<uint32_t>(a + kRow * stride + 4 * kStep)));
           });
         });
-        for_each_index<kRows>(
-            [&]<int kRow>() { store(totals + kRow * job.totals_stride, sums[kRow]); });
+        for_each_index<kRows>([&]<int kRow>() CUBEMM_LAMBDA {
+          store(totals + kRow * job.totals_stride, sums[kRow]);
+        });
       }
     };
     if (count >= kWords) add_rows.template operator()<4, true>();

@@ -43,6 +43,7 @@ class Tiles {
   CUBEMM_INLINE void multiply(int64_t words, Prefetcher& ahead) const {
     const MultiplyJob& job = job_;
     const bool has_out = job.out.data != nullptr;
+    const bool is_native = has_out && job.out_unit != 4;
     TilePass pass{job.a,
                   job.b,
                   words,
@@ -50,7 +51,8 @@ class Tiles {
                   job.totals.stride,
                   nullptr,
                   has_out ? job.out.stride : job.totals.stride,
-                  kPanelWidth * 4,
+                  is_native,
+                  kPanelWidth,
                   0,
                   nullptr};
     for (int64_t group = 0; group < job.groups; ++group) {
@@ -77,8 +79,8 @@ class Tiles {
             pass.b.plain = job.b.plain + col / kStripWidth;
           }
           if (job.accumulate) pass.from = totals + 4 * col;
-          pass.to = to + 4 * col;
-          if (has_out) pass.to_bytes = 4 * (job.columns - col);
+          pass.to = to + (has_out ? job.out_unit : 4) * col;
+          if (has_out) pass.to_columns = job.columns - col;
           shape.multiply(pass, ahead);
           col += shape.columns;
         }

@@ -9,6 +9,7 @@
 #include <utility>
 
 #define CUBEMM_INLINE [[gnu::always_inline]] inline
+#define CUBEMM_LAMBDA __attribute__((always_inline))
 #define CUBEMM_UNROLL _Pragma("GCC unroll 32")
 #define CUBEMM_NO_UNROLL _Pragma("GCC unroll 1")
 
@@ -110,6 +111,24 @@ struct EveryOther {
   static constexpr int from(int lane) { return 2 * lane + kParity; }
 };
 
+/// Lane i combines all lanes of `vector_at(i)`.
+template <int kCount = kLanes, class VectorAt, class Combine>
+CUBEMM_INLINE I32 reduce_each(VectorAt vector_at, Combine combine, int first = 0) {
+  if constexpr (kCount == 1) {
+    return vector_at(first);
+  } else {
+    const I32 x = reduce_each<kCount / 2>(vector_at, combine, first);
+    const I32 y = reduce_each<kCount / 2>(vector_at, combine, first + kCount / 2);
+    return combine(shuffle<EveryOther<0>>(x, y), shuffle<EveryOther<1>>(x, y));
+  }
+}
+
+CUBEMM_INLINE I32 lane_numbers() {
+  return []<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return I32{kLane...};
+  }(std::make_integer_sequence<int, kLanes>{});
+}
+
 // Shuffles that stay within 16-byte pieces, or that move whole pieces, are the cheap ones.
 template <class Vector>
 inline constexpr int kPieceLength = kLengthOf<Vector> * 16 / sizeof(Vector);
@@ -146,7 +165,7 @@ CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
   constexpr int kPiece = kPieceLength<Vector>;
   constexpr int kPieces = kLength / kPiece;
   Vector next[kLength];
-  const auto advance = [&]() __attribute__((always_inline)) {
+  const auto advance = [&]() CUBEMM_LAMBDA {
     CUBEMM_UNROLL
     for (int i = 0; i < kLength; ++i) rows[i] = next[i];
   };
@@ -198,7 +217,7 @@ CUBEMM_INLINE void keep_pointer(const uint8_t*& pointer) { asm("" : "+r"(pointer
 /// Calls `body.operator()<i>()` for each i below kCount.
 template <int kCount, class Body>
 CUBEMM_INLINE constexpr void for_each_index(Body body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) CUBEMM_LAMBDA {
     (body.template operator()<kIndex>(), ...);
   }(std::make_integer_sequence<int, kCount>{});
 }

@@ -90,6 +90,12 @@ CUBEMM_INLINE bool any_zero_byte(U8 x) { return _mm512_testn_epi8_mask(raw(x), r
 CUBEMM_INLINE void dot_bf16(F32& sum, U32 weights, U32 activations) {
   asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(activations));
 }
+
+#define CUBEMM_HAS_BF16_STORE
+CUBEMM_INLINE void store_bf16_sums(void* to, F32 sums, int64_t count) {
+  const auto lanes = static_cast<__mmask16>(count >= kLanes ? ~0U : (1U << count) - 1);
+  _mm256_mask_storeu_epi16(to, lanes, as<__m256i>(_mm512_cvtneps_pbh(sums)));
+}
 #endif
 
 #if defined(__AVX512VNNI__)

@@ -1,0 +1,129 @@
+#include "cpu/tile_shape.hpp"
+
+#include <algorithm>
+
+#include "cpu/dense_walk.hpp"
+
+namespace cubemm::cpu {
+
+namespace {
+
+/// The MX block takes K in pairs of blocks.
+constexpr int64_t kWindowUnit = 2 * kMxBlock;
+
+/// Cuts `extent` into equal multiples of `unit`, none longer than `limit` unless the unit is.
+int64_t even_cut(int64_t extent, int64_t limit, int64_t unit) {
+  if (extent <= limit) return std::max<int64_t>(extent, 1);
+  const int64_t parts = ceil_div(extent, std::max(limit / unit * unit, unit));
+  return round_up(ceil_div(extent, parts), unit);
+}
+
+class Cutter {
+ public:
+  Cutter(const Product& product, const Route& route, Share share, int64_t l2_bytes)
+      : weights_(product.b),
+        route_(route),
+        share_(share),
+        cache_(std::clamp(l2_bytes, 256 * kKiB, 4096 * kKiB)),
+        m_(std::max<int64_t>(product.m(), 1)),
+        n_(std::max<int64_t>(product.b.rows(), 1)),
+        k_(round_up(std::max<int64_t>(product.k(), 1), kWindowUnit)) {}
+
+  TileShape sequential() const {
+    constexpr int64_t kSmall = 24 * kKiB;
+    if (share_.tiles == 1 && m_ * (row_bytes_ + 4 * n_) <= kSmall) return {m_, n_, k_};
+    if (m_ >= unit_ * share_.workers && packs_whole(weights_, m_ / share_.workers)) {
+      return whole_rows();
+    }
+    return n_ <= kPanelWidth ? one_panel() : bands();
+  }
+
+  /// The window decides the bits here, so it depends on nothing but the shape.
+  TileShape in_lanes() const {
+    const int64_t rows = std::min(m_, 4 * unit_);
+    return {rows, cols_within(1024, rows), window_for(rows, (n_ > kStripWidth ? 256 : 16) * kKiB)};
+  }
+
+ private:
+  /// Few weights are packed once by each thread. Threads that shared rows would also share cache
+  /// lines of the output.
+  TileShape whole_rows() const {
+    const int64_t fitting = cache_ * 3 / 8 / (row_bytes_ + 4 * round_up(n_, kStripWidth));
+    const int64_t most = std::max(std::min(fitting, ceil_div(m_, share_.tiles)), 4 * unit_);
+    const int64_t count = round_up(ceil_div(m_, most), share_.workers);
+    const int64_t rows = round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1);
+    return {std::min(m_, rows), n_, k_, true};
+  }
+
+  /// Each converted row is used once, so it should still be in cache by then.
+  TileShape one_panel() const {
+    const int64_t rows = rows_within(8 * unit_, 1);
+    return {rows, n_, window_for(rows, 128 * kKiB)};
+  }
+
+  /// Each band of rows reads the weights again, and each column of tiles the rows, unless all of a
+  /// band's K stays converted. Kernels read it slowly enough to take it from L3.
+  TileShape bands() const {
+    constexpr int64_t kMostBandBytes = 6144 * kKiB;
+    constexpr int64_t kMostCachedRows = 384;
+    // The rows over which fetching and packing the weights cost a few percent.
+    const int64_t amortising = weights_.packed ? 144 : is_mx(weights_.type()) ? 192 : 576;
+    const int64_t cached = std::min(cache_ * 5 / 8 / row_bytes_, kMostCachedRows);
+    const int64_t rows = rows_within(std::max(cached, amortising), ceil_div(n_, kPanelWidth));
+    if (rows * row_bytes_ > kMostBandBytes) {
+      return {rows, cols_within(8 * kPanelWidth, rows), window_for(rows, cache_ * 3 / 8)};
+    }
+    return {rows, cols_within(std::min(width_for(rows), cache_ / 2 / (4 * rows)), rows), k_};
+  }
+
+  /// Wider tiles cost less to hand out, and keep runs of memory long.
+  int64_t width_for(int64_t rows) const {
+    constexpr double kCyclesPerTile = 60000;
+    const auto panels =
+        static_cast<int64_t>(kCyclesPerTile / cost_of(route_, rows, kPanelWidth, k_));
+    if (is_mx(weights_.type()) || !lies_across(weights_)) return panels * kPanelWidth;
+    const int64_t run_bytes = rows <= unit_ ? 4096 : rows <= 8 * unit_ ? 1024 : 0;
+    return std::max(std::max<int64_t>(panels, 2) * kPanelWidth,
+                    run_bytes / weights_.elements.unit_bytes());
+  }
+
+  int64_t window_for(int64_t rows, int64_t bytes) const {
+    const int64_t fitting = bytes / rows * kWindowUnit / route_.row_bytes(kWindowUnit);
+    return even_cut(k_, fitting, kWindowUnit);
+  }
+
+  int64_t rows_within(int64_t limit, int64_t col_tiles) const {
+    return even_cut(m_, std::min(limit, ceil_div(m_, ceil_div(share_.tiles, col_tiles))), unit_);
+  }
+
+  int64_t cols_within(int64_t limit, int64_t rows) const {
+    const int64_t wanted = ceil_div(share_.tiles, ceil_div(m_, rows));
+    return even_cut(n_, std::min(limit, ceil_div(n_, wanted)), kPanelWidth);
+  }
+
+  const Operand& weights_;
+  const Route& route_;
+  Share share_;
+  int64_t cache_;
+  int64_t m_;
+  int64_t n_;
+  int64_t k_;
+  int64_t row_bytes_ = route_.row_bytes(k_);
+  int64_t unit_ = route_.family->row_unit;
+};
+
+}  // namespace
+
+double cost_of(const Route& route, int64_t rows, int64_t cols, int64_t k) {
+  const auto passes = static_cast<double>(rows) / route.family->memory_bound_rows;
+  const auto columns = static_cast<double>(round_up(cols, kStripWidth));
+  return (1 + passes) * columns * static_cast<double>(k + kMxBlock) / 16;
+}
+
+TileShape shape_tiles(const Product& product, const Route& route, SumOrder order, Share share,
+                      int64_t l2_bytes) {
+  const Cutter cutter(product, route, share, l2_bytes);
+  return order == SumOrder::kInLanes ? cutter.in_lanes() : cutter.sequential();
+}
+
+}  // namespace cubemm::cpu
