@@ -51,9 +51,11 @@ Plan plan(std::span<const Product> groups, std::optional<DType> activations, con
   chosen.tilings.reserve(groups.size());
   for (const Product& group : groups) {
     const Route route = route_of(group);
+    const double part = cost(group) / total;
+    const Share share{1 + static_cast<int64_t>(part * chosen.workers),
+                      1 + static_cast<int64_t>(part * tiles)};
     const auto [rows, weight_rows, window, keeps_weights] =
-        shape_tiles(group, route, order, {1, 1 + static_cast<int64_t>(tiles * cost(group) / total)},
-                    machine.l2_bytes);
+        shape_tiles(group, route, order, share, machine.l2_bytes);
     const int64_t cols = ceil_div(weight_rows, group.gate.rows_per_output());
     chosen.tilings.push_back(
         {{rows, cols, route.family->memory_bound_rows},

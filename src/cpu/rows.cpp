@@ -30,10 +30,14 @@ void read_chunk(const RowKernels& kernels, const Operand& source, int64_t row, i
     const int64_t padded = int64_t{chunk.blocks} * kMxBlock;
     const int64_t bytes = storage_bytes(elements.type, count - done);
     uint8_t gathered[sizeof chunk.values];
-    const View units = view(gathered, unit == 1 ? DType::kInt8 : elements.type, 1, 1, bytes / unit);
-    kernels.copy(
-        {elements.at(row, first + done), units.type, 1, 1, units.cols, 0, 0, elements.col_stride},
-        units);
+    const uint8_t* rest = elements.at(row, first + done);
+    if (elements.col_stride == unit) {
+      std::memcpy(gathered, rest, bytes);
+    } else {
+      const View units =
+          view(gathered, unit == 1 ? DType::kInt8 : elements.type, 1, 1, bytes / unit);
+      kernels.copy({rest, units.type, 1, 1, units.cols, 0, 0, elements.col_stride}, units);
+    }
     std::fill(gathered + bytes, gathered + storage_bytes(elements.type, padded - done), 0);
     kernels.load(elements.type, gathered, chunk.blocks - in_place, chunk.values + done);
     if (count < padded) chunk.values[count] = 0;  // the other half of an odd K's last byte

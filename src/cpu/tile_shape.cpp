@@ -35,7 +35,10 @@ class Cutter {
     if (m_ >= unit_ * share_.workers && packs_whole(weights_, m_ / share_.workers)) {
       return whole_rows();
     }
-    return n_ <= kPanelWidth ? one_panel() : bands();
+    const bool is_costly = route_.pairing.rounding || is_mx(route_.pairing.source);
+    const bool converting_dominates =
+        is_costly && n_ <= 8 * kPanelWidth && m_ >= 2 * unit_ * share_.workers;
+    return n_ <= kPanelWidth || converting_dominates ? narrow() : bands();
   }
 
   /// The window decides the bits here, so it depends on nothing but the shape.
@@ -55,9 +58,10 @@ class Cutter {
     return {std::min(m_, rows), n_, k_, true};
   }
 
-  /// Each converted row is used once, so it should still be in cache by then.
-  TileShape one_panel() const {
-    const int64_t rows = rows_within(8 * unit_, 1);
+  /// With few columns, rows are converted by one thread only, and used while they are in cache.
+  TileShape narrow() const {
+    const int64_t count = round_up(ceil_div(m_, 8 * unit_), share_.workers);
+    const int64_t rows = std::min(m_, round_up(ceil_div(m_, count), unit_));
     return {rows, n_, window_for(rows, 128 * kKiB)};
   }
 
