@@ -12,10 +12,11 @@ import numpy as np
 
 import cubemm
 from cubemm import _core
-from cubemm._arrays import Array, dtype_name, numpy_type
+from cubemm._arrays import Array
 from cubemm.bench.call import Call
 from cubemm.bench.contender import Timing, seconds_for
 from cubemm.bench.operands import Operands
+from cubemm.bench.tensors import as_tensor
 
 INTERFACES = ("numpy", "pytorch", "c++")
 """For "c++", the time inside the C++ call, which has no output to allocate."""
@@ -28,29 +29,6 @@ Runner = Callable[[], Any]
 
 def installed_interfaces() -> list[str]:
     return [name for name in INTERFACES if name != "pytorch" or importlib.util.find_spec("torch")]
-
-
-def as_tensor(array: Any) -> Any:
-    if isinstance(array, cubemm.MXTensor):
-        return cubemm.MXTensor(
-            as_tensor(array.data), as_tensor(array.scales), array.format, array.k
-        )
-    torch = importlib.import_module("torch")
-    if dtype_name(array.dtype) == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _as_array(result: Any) -> Any:
-    if isinstance(result, cubemm.MXTensor):
-        data, scales = np.asarray(result.data), np.asarray(result.scales)
-        return cubemm.MXTensor(data, scales, result.format, result.k)
-    if not hasattr(result, "numpy"):
-        return result
-    if dtype_name(result.dtype) == "bfloat16":
-        bits = result.view(importlib.import_module("torch").int16)
-        return bits.numpy().view(numpy_type("bfloat16"))
-    return result.numpy()
 
 
 def _cubemm(operands: Operands, copy: int, convert: Callable[[Any], Any]) -> partial[Any]:
@@ -106,7 +84,7 @@ def time_call(interface: str, call: Call) -> Timing:
     operands = Operands(call)
     runners = [_runner(interface, operands, copy) for copy in range(len(operands.weights))]
     result = runners[0]()
-    error = operands.relative_error(_as_array(result), 0)
+    error = operands.relative_error(result, 0)
     clock: Callable[[Runner], float] = seconds_for
     if interface == "c++":
         clock = _core.seconds_in_library

@@ -10,6 +10,7 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array, numpy_type
 from cubemm.bench.call import TOP_K, Call
+from cubemm.bench.tensors import as_array
 
 _BEYOND_THE_CACHES = 192 << 20
 _PERIOD = 32 * 8191  # of the random values: whole MX blocks, and no multiple of a row's length
@@ -120,7 +121,7 @@ class Operands:
             "pack": self._sample_conversion,
         }.get(self.call.operation, self._sample_product)
         samples = 1 if self.call.operation == "moe" else 4
-        got, exact = np.hstack([sample(result, copy, rng) for _ in range(samples)])
+        got, exact = np.hstack([sample(as_array(result), copy, rng) for _ in range(samples)])
         return math.dist(got, exact) / (math.hypot(*exact) or 1)
 
     def _sample_product(self, result: Array, copy: int, rng: Any) -> tuple[Array, Array]:
@@ -154,5 +155,5 @@ class Operands:
             group = int(rng.integers(self.call.groups))
             result, source = result[group], source[group]
         row = rng.integers(self.call.n)
-        converted = result.unpack() if self.call.operation == "pack" else result
+        converted = as_array(result.unpack()) if self.call.operation == "pack" else result
         return _exact(converted[row]), _exact(source[row])

@@ -6,7 +6,7 @@ import ml_dtypes
 import torch
 
 from cubemm._arrays import Array
-from cubemm.bench.interfaces import as_tensor
+from cubemm.bench.tensors import as_tensor
 from cubemm.bench.workload import Batch, Layer
 
 

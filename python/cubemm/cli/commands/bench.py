@@ -14,7 +14,7 @@ _SUITES = {
     "moe": (moe.run, "a whole MXFP4 layer beside its two products"),
     "dense": (calls.run_dense, "matmul on random shapes of each class, beside the peers"),
     "sweep": (calls.run_sweep, "every operation, type and interface on random shapes"),
-    "conversions": (conversions.run, "quantize, pack and the shortest calls"),
+    "conversions": (conversions.run, "quantize, pack, the shortest calls and whole commands"),
 }
 
 
@@ -48,4 +48,4 @@ def _check_chart(file: Path, suite: str) -> None:
     if file.suffix not in (".svg", ".png") or not file.parent.is_dir():
         raise ValueError(f"the chart is {file}; expected an .svg or .png in a folder that exists")
     if not importlib.util.find_spec("matplotlib"):
-        raise ValueError("matplotlib is not installed; the chart needs it")
+        raise ValueError("the chart needs matplotlib; pip install 'cubemm[charts]'")

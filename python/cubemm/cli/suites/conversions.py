@@ -2,6 +2,7 @@
 
 import argparse
 
+from cubemm.bench.commands import time_commands
 from cubemm.bench.conversions import time_conversions, time_overheads
 from cubemm.cli import report
 
@@ -9,8 +10,9 @@ from cubemm.cli import report
 def run(options: argparse.Namespace) -> None:
     conversions = report.collect(time_conversions(options.rounds))
     overheads = report.collect(time_overheads(options.rounds))
+    commands = report.collect(time_commands(options.rounds))
     if options.json:
-        report.print_json(conversions=conversions, overheads=overheads)
+        report.print_json(conversions=conversions, overheads=overheads, commands=commands)
         return
     report.print_table(
         [
@@ -25,4 +27,15 @@ def run(options: argparse.Namespace) -> None:
     )
     report.print_table(
         [{"call": r.call, "microseconds": f"{r.microseconds:.2f}"} for r in overheads]
+    )
+    report.print_table(
+        [
+            {"command": f"cubemm {r.command}", "ms": f"{r.milliseconds:.0f}"}
+            | (
+                {"of which product": f"{r.product_milliseconds:.2f}"}
+                if r.product_milliseconds
+                else {}
+            )
+            for r in commands
+        ]
     )

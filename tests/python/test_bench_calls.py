@@ -1,0 +1,67 @@
+"""The benchmark's random calls: their operands, checks and accounting."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import cubemm
+from cubemm.bench import draws
+from cubemm.bench.call import Call
+from cubemm.bench.interfaces import DENSE_PEERS, INTERFACES, time_call
+from cubemm.bench.operands import Operands
+from cubemm.cli import main
+
+SMALL = [
+    Call("linear", "float32", "mxfp4", 3, 40, 70, packed=True),
+    Call("grouped_linear", "mxfp8", "float16", 2, 17, 64, groups=5),
+    Call("moe", "float32", "mxfp8", 3, 32, 64, groups=6),
+    Call("matmul", "int8", "int8", 5, 7, 9, groups=3, layout="TN"),
+    Call("grouped_matmul", "float32", "bfloat16", 5, 7, 9, groups=3),
+    Call("pack", "mxint8", "mxint8", 1, 20, 96, groups=2),
+]
+
+
+@pytest.mark.parametrize("interface", INTERFACES)
+@pytest.mark.parametrize("call", SMALL, ids=str)
+def test_each_operation_is_timed_and_checked(call, interface):
+    timing = time_call(interface, call)
+    assert timing.error < 1e-5
+    assert timing.seconds[0] > 0
+
+
+@pytest.mark.parametrize("peer", DENSE_PEERS)
+@pytest.mark.parametrize("layout", draws.LAYOUTS)
+def test_peers_get_the_same_product(peer, layout):
+    assert (
+        time_call(peer, Call("matmul", "float32", "float32", 5, 7, 9, layout=layout)).error < 1e-5
+    )
+
+
+def test_a_wrong_result_shows_as_an_error():
+    operands = Operands(SMALL[0])
+    y = cubemm.linear(operands.x, operands.weights[0])
+    assert operands.relative_error(y * np.float32(1.01), 0) == pytest.approx(0.01, rel=1e-2)
+
+
+def test_operations_and_bytes_are_counted_once():
+    call = Call("grouped_linear", "bfloat16", "mxfp4", m=2, n=64, k=32, groups=4)
+    assert call.operations == 2 * 8 * 64 * 32
+    assert call.bytes_moved(active_groups=3) == 3 * 64 * 17 + 8 * (32 + 64) * 2
+    assert replace(call, operation="pack").bytes_moved(4) == 2 * 4 * 64 * 17
+
+
+def test_a_seed_fixes_the_draw():
+    def draw(seed):
+        return draws.sweep_calls(seed, draws.OPERATIONS, 4)
+
+    assert draw(1) == draw(1) != draw(2)
+
+
+def test_the_dense_suite_reports_a_ratio_for_each_layout(capsys):
+    command = "bench dense --classes square --types float32 --count 1 --rounds 1 --json"
+    assert main([*command.split(), "--interfaces", "numpy"]) == 0
+    calls = json.loads(capsys.readouterr().out)["calls"]
+    assert [result["call"]["layout"] for result in calls] == list(draws.LAYOUTS)
+    assert all(result["ratio"] > 0 and result["best_peer"] in DENSE_PEERS for result in calls)
