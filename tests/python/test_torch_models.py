@@ -133,6 +133,14 @@ def test_attention_weights_are_there_on_request(gpt_oss):
         assert_close(output.attentions[1], expected)
 
 
+def test_a_packed_model_no_longer_reads_its_files(gpt_oss, tmp_path):
+    model = from_pretrained(shutil.copytree(gpt_oss, tmp_path / "copy"))
+    before = logits(model)
+    with (tmp_path / "copy/model.safetensors").open("r+b") as file:
+        file.write(bytes((gpt_oss / "model.safetensors").stat().st_size))
+    assert torch.equal(logits(model), before)
+
+
 def test_a_loaded_model_under_autocast(gpt_oss):
     model = from_pretrained(gpt_oss, dtype="float32")
     with torch.autocast("cpu"):

@@ -54,6 +54,8 @@ def from_pretrained(
         raise ValueError(f"{checkpoint.path} has no experts; expected some for expert_parallel")
     dtype = _choose_dtype(dtype, plan.config)
     model = _load_all_but_sources(checkpoint, plan, dtype)
+    if not mmap:
+        _copy_out_of_files(model, plan)
 
     # Packing holds a weight twice for a moment, so the large ones go first, while there is room.
     for slot in sorted(find_slots(model), key=lambda slot: -plan.stored_bytes(slot)):
@@ -132,6 +134,15 @@ def _load_all_but_sources(checkpoint: Checkpoint, plan: "Plan", dtype: torch.dty
     if model.can_generate() and generation.exists():
         model.generation_config = transformers.GenerationConfig.from_dict(read_json(generation))
     return model
+
+
+def _copy_out_of_files(model: torch.nn.Module, plan: "Plan") -> None:
+    """A mapped embedding waits for the disk at each new token. One tied to the head stays mapped,
+    though, since the packed head already holds its bytes once."""
+    left = {*plan.slots, *plan.tied, *plan.tied.values()}
+    for name, parameter in model.named_parameters():
+        if name not in left:
+            parameter.data = parameter.data.clone()
 
 
 def _narrowed(weight: Any, dtype: torch.dtype) -> Any:
