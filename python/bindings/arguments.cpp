@@ -16,7 +16,7 @@ std::vector<int64_t> import_integers(const char* name, nb::handle object) {
   }
   std::vector<int64_t> values;
   for (const nb::handle item : object) {
-    if (PyIndex_Check(item.ptr()) == 0) {
+    if (PyIndex_Check(item.ptr()) == 0 || PyBool_Check(item.ptr())) {
       fail<TypeError>(name, " holds a ", class_of(item), "; expected integers");
     }
     values.push_back(PyNumber_AsSsize_t(item.ptr(), nullptr));  // saturates
@@ -95,8 +95,9 @@ Bias::Bias(const char* name, nb::handle object, const Dims& shape) {
 Output::Output(nb::handle out, TypeName out_dtype, const Dims& shape, DType input, Library library)
     : array_(out.is_none() ? Array::allocate(library, shape, result_type(out_dtype, input))
                            : Array("out", out)),
-      type_(array_.dense_type()) {
-  if (out.is_none()) return;
+      type_(array_.dense_type()),
+      is_given_(!out.is_none()) {
+  if (!is_given_) return;
   if (out_dtype && type_ != result_type(out_dtype, input)) {
     fail<TypeError>("out is ", name_of(type_), "; expected out_dtype, ", *out_dtype);
   }
@@ -106,12 +107,14 @@ Output::Output(nb::handle out, TypeName out_dtype, const Dims& shape, DType inpu
 
 View Output::rows() {
   if (const auto direct = array_.try_view(type_, Fold::kRows)) return *direct;
+  array_.require_apart(type_);
   return stand_in_.emplace(Array::allocate(array_.library(), array_.shape(), type_))
       .view(type_, Fold::kRows);
 }
 
 nb::object Output::finish() const {
   if (stand_in_) array_.object()[nb::ellipsis()] = stand_in_->object();
+  if (is_given_) array_.mark_written();
   return array_.object();
 }
 

@@ -45,6 +45,7 @@ class Output {
  private:
   Array array_;
   DType type_;
+  bool is_given_;
   std::optional<Array> stand_in_;
 };
 

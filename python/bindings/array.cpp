@@ -30,6 +30,9 @@ struct Torch {
   nb::handle tensor;
   nb::handle to_dlpack;
   nb::handle is_neg;
+  nb::handle storage_offset;
+  nb::handle is_grad_enabled;
+  nb::handle increment_version;
   nb::handle new_empty;
   /// Empty CPU tensors: new_empty on one is the quickest way to allocate its type.
   std::array<nb::handle, kDTypeCount> empty;
@@ -50,6 +53,9 @@ const Torch* torch() {
   api = {keep(tensor),
          keep(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
          keep(tensor.attr("is_neg")),
+         keep(tensor.attr("storage_offset")),
+         keep(module.attr("is_grad_enabled")),
+         keep(module.attr("autograd").attr("graph").attr("increment_version")),
          keep(tensor.attr("new_empty")),
          {}};
   for (int index = 0; index < kDTypeCount; ++index) {
@@ -177,9 +183,17 @@ void Array::import_torch() {
   is_int64_ = is(Code::Int, 64);
   data_ = static_cast<uint8_t*>(tensor.data) + tensor.byte_offset;
   set_rank(tensor.ndim);
+  const int64_t unit = tensor.dtype.bits / 8;
   for (int axis = 0; axis < tensor.ndim; ++axis) {
     shape_.extents[axis] = tensor.shape[axis];
-    strides_[axis] = tensor.strides[axis] * (tensor.dtype.bits / 8);
+    strides_[axis] = tensor.strides[axis] * unit;
+  }
+  // Wrapper subclasses and freed storage export a null pointer plus the view's offset.
+  const int64_t offset = nb::cast<int64_t>(torch()->storage_offset(object_)) * unit;
+  if (reinterpret_cast<intptr_t>(data_) == offset &&
+      std::count(tensor.shape, tensor.shape + tensor.ndim, 0) == 0) {
+    fail<TypeError>(name_, " is a ", class_of(object_),
+                    " with no memory of its own; expected a plain CPU tensor");
   }
 }
 
@@ -231,6 +245,25 @@ void Array::require_bytes() const {
 
 void Array::require_writable() const {
   if (!writable_) fail(name_, " is read-only, byte-swapped or negated; expected a writable array");
+  if (library_ == Library::kTorch && object_.attr("requires_grad").is(Py_True) &&
+      torch()->is_grad_enabled().is(Py_True)) {
+    fail(name_, " requires grad; expected one that does not, since this call records no gradient");
+  }
+}
+
+void Array::require_apart(DType type) const {
+  const int last = shape_.rank - 1;
+  std::vector<BatchAxis> outer;
+  outer.reserve(last);
+  for (int axis = last - 1; axis >= 0; --axis) {
+    outer.push_back({shape_.extents[axis], 0, 0, strides_[axis]});
+  }
+  check_output(name_, {data_, type, 1, 1, shape_.last(), 0, 0, strides_[last]}, 1, 1, shape_.last(),
+               outer);
+}
+
+void Array::mark_written() const {
+  if (library_ == Library::kTorch) torch()->increment_version(object_);
 }
 
 void Array::require_rank(int least, int most) const {

@@ -55,8 +55,12 @@ class Array {
   DType dense_type() const;
   void require_bytes() const;
   void require_writable() const;
+  /// No two elements share memory.
+  void require_apart(DType type) const;
   void require_rank(int least, int most) const;
   void require_shape(const Dims& expected) const;
+  /// Lets autograd notice that a tensor which it saved has changed.
+  void mark_written() const;
   /// Flattened.
   std::vector<int64_t> integers();
 

@@ -18,6 +18,19 @@ std::string shape_text(int64_t groups, int64_t rows, int64_t cols) {
   return text.str();
 }
 
+/// Of the axes that step, the outermost first.
+std::string strides_text(const View& out, std::span<const BatchAxis> outer) {
+  std::string text;
+  const auto prepend = [&](int64_t count, int64_t stride) {
+    if (count > 1) text = std::to_string(stride) + (text.empty() ? "" : ", ") + text;
+  };
+  prepend(out.cols, out.col_stride);
+  prepend(out.rows, out.row_stride);
+  prepend(out.groups, out.group_stride);
+  for (const BatchAxis& axis : outer) prepend(axis.count, axis.c_stride);
+  return text;
+}
+
 void check_view(std::string_view name, const ConstView& view) {
   check_size(name, view.groups, view.rows, view.cols);
   if (view.data == nullptr && !view.empty()) {
@@ -117,7 +130,7 @@ void check_output(std::string_view name, const View& out, int64_t groups, int64_
     matrices *= axis.count;
   }
   if (matrices > 0 && overlaps_itself(out, outer)) {
-    fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
+    fail(name, " has strides of ", strides_text(out, outer),
          " bytes; expected strides that keep its elements apart");
   }
 }

@@ -21,9 +21,6 @@ void check_activations(std::optional<DType> activations);
 void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
                 std::string_view along);
 
-/// A view of this shape in which no two elements share memory.
-void check_output(std::string_view name, const View& out, int64_t groups, int64_t rows,
-                  int64_t cols, std::span<const BatchAxis> outer = {});
 void check_contiguous_rows(std::string_view name, const View& out);
 void check_apart(std::string_view name, const ConstView& out, const ConstView& other);
 

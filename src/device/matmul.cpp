@@ -20,47 +20,47 @@ ConstView checked_operand(const char* name, ConstView matrix, int64_t groups) {
   if (matrix.groups == 1) {
     matrix.group_stride = 0;
   } else if (matrix.groups != groups) {
-    fail(name, " has ", matrix.groups, " groups; expected 1, or ", groups, " as c has");
+    fail(name, " has ", matrix.groups, " groups; expected 1, or ", groups, " as out has");
   }
   matrix.groups = groups;
   return matrix;
 }
 
-Product checked_batch(const ConstView& a, const ConstView& b, const View& c,
+Product checked_batch(const ConstView& a, const ConstView& b, const View& out,
                       const MatmulOptions& options) {
-  const Product batch{checked_operand("a", a, c.groups),
-                      checked_operand("b", b.transposed(), c.groups),
-                      options.bias.value_or(ConstView{}), c, options.epilogue};
+  const Product batch{checked_operand("a", a, out.groups),
+                      checked_operand("b", b.transposed(), out.groups),
+                      options.bias.value_or(ConstView{}), out, options.epilogue};
   if (b.rows != a.cols)
     fail("b has ", b.rows, " rows; expected K = ", a.cols, ", the columns of a");
-  check_output("c", c, c.groups, a.rows, b.cols, options.outer);
+  check_output("out", out, out.groups, a.rows, b.cols, options.outer);
   if (options.bias) check_shape("bias", *options.bias, 1, 1, b.cols);
-  check_types({"a", "b", "c"}, batch, {});
+  check_types({"a", "b", "out"}, batch, {});
   return batch;
 }
 
 }  // namespace
 
-void matmul(const ConstView& a, const ConstView& b, const View& c, const MatmulOptions& options) {
-  const Product batch = checked_batch(a, b, c, options);
+void matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options) {
+  const Product batch = checked_batch(a, b, out, options);
   check_fits_int32(batch, options.outer);
   run_batch(batch, options.outer, /*any_order=*/true);
 }
 
 void grouped_matmul(const ConstView& a, const ConstView& b, std::span<const int64_t> ends,
-                    const View& c, const Epilogue& epilogue) {
+                    const View& out, const Epilogue& epilogue) {
   check_shape("a", a, 1, a.rows, a.cols);
   check_shape("b", b, 1, b.rows, b.cols);
-  const Product all = checked_batch(a, b, c, {.epilogue = epilogue});
-  check_ends(ends, c.groups, a.cols, "the columns of a");
+  const Product all = checked_batch(a, b, out, {.epilogue = epilogue});
+  check_ends(ends, out.groups, a.cols, "the columns of a");
   std::vector<Product> groups;
   groups.reserve(ends.size());
   int64_t first = 0;
-  for (int64_t group = 0; group < c.groups; first = ends[group++]) {
+  for (int64_t group = 0; group < out.groups; first = ends[group++]) {
     const auto part = [&](const Operand& rows) {
       return rows.elements.group(0).slice(0, first, rows.rows(), ends[group] - first);
     };
-    groups.push_back({part(all.a), part(all.b), {}, c.group(group), epilogue});
+    groups.push_back({part(all.a), part(all.b), {}, out.group(group), epilogue});
     check_fits_int32(groups.back());
   }
   run_groups(groups, {}, /*check_outputs=*/false);

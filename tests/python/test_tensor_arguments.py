@@ -117,3 +117,38 @@ def test_weights_whose_storage_moves(x, w):
 def test_tensors_that_cannot_be_read(x, w, convert):
     with pytest.raises(TypeError, match=r"(?s)^x .*; expected"):
         cubemm.linear(convert(to_torch(x)), w)
+
+
+@pytest.mark.parametrize("name", ["x", "offs"])
+@pytest.mark.parametrize("offset", [0, 1])
+def test_freed_storage_is_refused(x, w, name, offset):
+    """As FSDP leaves a parameter between uses."""
+    whole = {"x": torch.ones(7, 64), "offs": torch.tensor([3, 6])}[name]
+    freed = whole[offset : len(whole) - 1 + offset]
+    whole.untyped_storage().resize_(0)
+    with pytest.raises(TypeError, match=f"^{name} is a .* with no memory of its own; expected"):
+        cubemm.grouped_linear(**{"x": x, "w": [w], "offs": [6]} | {name: freed})
+
+
+def test_autograd_notices_that_out_changed(x, w):
+    factor, out = torch.ones(6, 20, requires_grad=True), torch.ones(6, 20)
+    loss = (factor * out).sum()
+    cubemm.linear(x, w, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_out_may_require_grad_only_while_none_is_recorded(x, w):
+    out = torch.zeros(6, 20, requires_grad=True)
+    with pytest.raises(ValueError, match="out requires grad; expected"):
+        cubemm.linear(x, w, out=out)
+    assert not out.any()
+    with torch.no_grad():
+        cubemm.linear(x, w, out=out)
+    assert_tensor_holds(out, cubemm.linear(x, w))
+
+
+def test_out_may_be_an_inference_tensor(x, w):
+    with torch.inference_mode():
+        out = cubemm.linear(x, w, out=torch.empty(6, 20))
+    assert_tensor_holds(out, cubemm.linear(x, w))

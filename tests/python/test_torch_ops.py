@@ -196,7 +196,7 @@ def test_the_weight_can_be_read_but_not_written():
         layer.weight.data += 1
     with pytest.raises(TypeError, match="is frozen"):
         layer.weight.data = dense
-    with pytest.raises(ValueError, match="expected memory"):
+    with pytest.raises(TypeError, match="no memory of its own"):
         cubemm.quantize(layer.weight, "mxfp4")
 
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 
+#include "cubemm/core/shape.hpp"
 #include "cubemm/core/view.hpp"
 
 namespace cubemm {
@@ -18,5 +20,9 @@ void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t col
 
 /// Throws unless `operand` is a float, int8 or MX tensor within the limits, with scales that match.
 void check_operand(std::string_view name, const Operand& operand);
+
+/// Throws unless `out` has this shape and no two of its elements share memory.
+void check_output(std::string_view name, const View& out, int64_t groups, int64_t rows,
+                  int64_t cols, std::span<const BatchAxis> outer = {});
 
 }  // namespace cubemm

@@ -18,14 +18,14 @@ struct MatmulOptions {
   std::span<const BatchAxis> outer{};
 };
 
-/// c [G, M, N] = epilogue(a [G, M, K] * b [G, K, N] + bias). An operand with one group is
+/// out [G, M, N] = epilogue(a [G, M, K] * b [G, K, N] + bias). An operand with one group is
 /// broadcast. `transposed()` gives the transposes.
-void matmul(const ConstView& a, const ConstView& b, const View& c,
+void matmul(const ConstView& a, const ConstView& b, const View& out,
             const MatmulOptions& options = {});
 
-/// Splits K: group g of c [G, M, N] is the product of a [M, K] and b [K, N] over ends[g - 1] to
+/// Splits K: group g of out [G, M, N] is the product of a [M, K] and b [K, N] over ends[g - 1] to
 /// ends[g]. This is the weight gradient of `grouped_linear`.
 void grouped_matmul(const ConstView& a, const ConstView& b, std::span<const int64_t> ends,
-                    const View& c, const Epilogue& epilogue = {});
+                    const View& out, const Epilogue& epilogue = {});
 
 }  // namespace cubemm
