@@ -16,10 +16,19 @@ namespace {
 
 ScaleRounding parse_scale_rounding(nb::handle text) {
   constexpr std::array kNames{"floor", "ceil", "rceil", "even"};
+  std::string_view name;
+  nb::try_cast(text, name);
   for (size_t index = 0; index < kNames.size(); ++index) {
-    if (text.equal(nb::str(kNames[index]))) return static_cast<ScaleRounding>(index);
+    if (name == kNames[index]) return static_cast<ScaleRounding>(index);
   }
   fail("scale_rounding is ", nb::repr(text).c_str(), "; expected floor, ceil, rceil or even");
+}
+
+DType parse_float_type(const char* name, std::string_view text) {
+  for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
+    if (text == name_of(type)) return type;
+  }
+  fail<TypeError>(name, " is ", text, "; expected float32, float16 or bfloat16");
 }
 
 nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle rounding_name) {
@@ -41,7 +50,7 @@ nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle roundin
 }
 
 nb::object call_dequantize(nb::handle x, std::string_view dtype) {
-  const DType type = parse_type("dtype", dtype);
+  const DType type = parse_float_type("dtype", dtype);
   const ImportedOperand imported = import_operand("the tensor", x, Fold::kStack);
   Array out = Array::allocate(imported.library, imported.shape, type);
   const View values = out.view(type, Fold::kStack);
@@ -56,10 +65,19 @@ PackedWeight call_pack(nb::handle w) {
   return {packed, *packed, imported.shape, imported.library};
 }
 
-nb::object call_unpack(PackedWeight w, const nb::slice& rows) {
-  const auto [start, stop, step, count] = rows.compute(w.operand.rows());
-  if (step != 1) fail("rows has step ", step, "; expected 1");
-  w.operand = w.operand.slice_rows(start, static_cast<int64_t>(count));
+/// The first index and the count.
+std::pair<int64_t, int64_t> parse_slice(const char* name, nb::handle slice, int64_t extent) {
+  if (!nb::isinstance<nb::slice>(slice)) {
+    fail<TypeError>(name, " is a ", class_of(slice), "; expected a slice");
+  }
+  const auto [start, stop, step, count] = nb::borrow<nb::slice>(slice).compute(extent);
+  if (step != 1) fail(name, " has step ", step, "; expected 1");
+  return {start, count};
+}
+
+nb::object call_unpack(PackedWeight w, nb::handle rows) {
+  const auto [first, count] = parse_slice("rows", rows, w.operand.rows());
+  w.operand = w.operand.slice_rows(first, count);
   w.shape.extents[w.shape.rank - 2] = w.operand.rows();
   const DType type = w.operand.type();
   const int64_t k = w.operand.k();
@@ -75,8 +93,22 @@ nb::object call_unpack(PackedWeight w, const nb::slice& rows) {
                      : data.object();
 }
 
-PackedWeight group_of(const PackedWeight& w, int64_t index) {
+PackedWeight range_of(PackedWeight w, nb::handle slice) {
+  const auto [first, count] = parse_slice("the index", slice, w.operand.groups());
+  const int64_t stride = w.operand.elements.group_stride;
+  w.operand = w.operand.group(first);
+  w.operand.elements.group_stride = stride;
+  w.shape.extents[0] = w.operand.elements.groups = w.operand.scales.groups = count;
+  return w;
+}
+
+PackedWeight groups_of(const PackedWeight& w, nb::handle item) {
   if (w.shape.rank != 3) fail<TypeError>("w has shape ", w.shape.text(), "; expected groups");
+  if (nb::isinstance<nb::slice>(item)) return range_of(w, item);
+  int64_t index = 0;
+  if (!nb::try_cast(item, index)) {
+    fail<TypeError>("the index is ", nb::repr(item).c_str(), "; expected a group or a slice");
+  }
   const int64_t groups = w.operand.groups();
   if (index < -groups || index >= groups) {
     fail<std::out_of_range>("the index is ", index, "; expected one of ", groups, " groups");
@@ -115,7 +147,15 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("shape", [](const PackedWeight& w) { return w.shape.tuple(); })
       .def_prop_ro("format", [](const PackedWeight& w) { return name_of(w.operand.type()); })
       .def("__len__", [](const PackedWeight& w) { return w.shape.extents[0]; })
-      .def("__getitem__", group_of)
+      .def("__getitem__", groups_of, any)
+      // Nothing can change it, so a copy is itself. The packed order is no file format.
+      .def("__copy__", [](nb::object w) { return w; })
+      .def("__deepcopy__", [](nb::object w, nb::handle /*memo*/) { return w; })
+      .def("__reduce__",
+           [](nb::handle w) {
+             return nb::make_tuple(nb::module_::import_("cubemm").attr("pack"),
+                                   nb::make_tuple(w.attr("unpack")()));
+           })
       .def("__repr__", [](const PackedWeight& w) {
         return nb::str("PackedWeight(format={!r}, shape={})")
             .format(name_of(w.operand.type()), w.shape.tuple());

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import operator
 import sys
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -24,6 +25,13 @@ def library_of(name: str, array: Array) -> ModuleType:
 def numpy_type(name: str) -> Any:
     """ml_dtypes is slow to import, so only bfloat16 does."""
     return importlib.import_module("ml_dtypes").bfloat16 if name == "bfloat16" else np.dtype(name)
+
+
+def as_integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is a {type(value).__name__}; expected an integer") from None
 
 
 @functools.lru_cache(maxsize=64)

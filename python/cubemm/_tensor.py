@@ -1,12 +1,11 @@
 """MX tensors: wrapping checkpoint bytes, quantising and packing."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, overload
 
 from cubemm import _core
-from cubemm._arrays import Array, dtype_name, library_of
+from cubemm._arrays import Array, as_integer, dtype_name, library_of
 from cubemm._core import PackedWeight
 
 BLOCK = 32
@@ -32,6 +31,14 @@ def _as_bytes(name: str, array: Array, typed: str | None) -> Array:
     return array.view(library.uint8)
 
 
+def _split_index(index: Any, rank: int) -> tuple[tuple[Any, ...], Any]:
+    """The items for the leading axes, and the one for K."""
+    items = index if isinstance(index, tuple) else (index,)
+    if all(item is not ... for item in items) and sum(item is not None for item in items) < rank:
+        items = (*items, ...)
+    return (items, slice(None)) if items[-1] is ... else (items[:-1], items[-1])
+
+
 @dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
 class MXTensor:
     """MX elements and their e8m0 scales, in blocks of 32 along the last axis, K.
@@ -53,7 +60,7 @@ class MXTensor:
         if tuple(data.shape) == (*scales.shape, BLOCK // per_byte):
             data = data.reshape(*data.shape[:-2], data.shape[-2] * data.shape[-1])
         stored = data.shape[-1] * per_byte
-        k = stored if k is None else operator.index(k)
+        k = stored if k is None else as_integer("k", k)
         if k < 0 or not 0 <= stored - k < per_byte:
             raise ValueError(f"k is {k}; expected what {data.shape[-1]} bytes of {format} hold")
         expected = [*data.shape[:-1], -(-k // BLOCK)]
@@ -78,9 +85,24 @@ class MXTensor:
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> "MXTensor":
-        """Indexes the leading axes. K stays whole."""
-        index = (*index, slice(None)) if isinstance(index, tuple) else (index, slice(None))
-        return MXTensor(self.data[index], self.scales[index], self.format, self.k)
+        """Indexes as NumPy does, except that K takes only a slice that starts with a block."""
+        leading, along_k = _split_index(index, self.data.ndim)
+        kept = range(self.k)[along_k] if isinstance(along_k, slice) else None
+        if kept is None or kept.step != 1 or (kept and kept.start % BLOCK):
+            raise ValueError(
+                f"the index along K is {along_k!r}; "
+                f"expected a slice with step 1 that starts at a multiple of {BLOCK}"
+            )
+
+        def part(array: Array, unit: int) -> Array:
+            first = kept.start // unit
+            return array[(*leading, slice(first, first + -(-len(kept) // unit)))]
+
+        data = part(self.data, 8 // _core.element_bits(self.format))
+        return MXTensor(data, part(self.scales, BLOCK), self.format, len(kept))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("an MXTensor is not an array; dequantize() gives its values")
 
     def __repr__(self) -> str:
         return f"MXTensor(format={self.format!r}, shape={self.shape})"
