@@ -45,9 +45,13 @@ nb::object call_moe(const nb::tuple& arguments, nb::handle x_object, nb::handle 
                     nb::handle expert_weights, TypeName out_dtype, nb::handle out) {
   const Layer layer(arguments);
   const ImportedOperand x = import_operand("x", x_object, Fold::kRows);
+  if (x.shape.last() != layer.moe.hidden_size()) {
+    fail("x has shape ", x.shape.text(), "; expected ",
+         x.shape.with_last(layer.moe.hidden_size()).text());
+  }
   Array ids_array("expert_ids", expert_ids);
   Array weights_array("expert_weights", expert_weights);
-  ids_array.require_rank(1, kMaxRank);
+  ids_array.require_rank(x.shape.rank, x.shape.rank);
   ids_array.require_shape(x.shape.with_last(ids_array.shape().last()));
   weights_array.require_shape(ids_array.shape());
   const ConstView weights = weights_array.view(weights_array.float_type(), Fold::kRows);

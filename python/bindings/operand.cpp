@@ -94,8 +94,7 @@ ImportedOperand import_weights(const char* name, nb::handle object, int least, i
 
 ImportedGroups::ImportedGroups(const char* name, nb::handle object)
     : is_list(nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object)) {
-  const auto add = [&](nb::handle part, int rank) {
-    ImportedOperand imported = import_weights(name, part, rank, rank);
+  const auto add = [&](ImportedOperand imported) {
     if (!operands.empty() && imported.shape != shape) {
       fail(name, "[", operands.size(), "] has shape ", imported.shape.text(), "; expected ",
            shape.text(), " like ", name, "[0]");
@@ -105,10 +104,14 @@ ImportedGroups::ImportedGroups(const char* name, nb::handle object)
     owners.push_back(std::move(imported.owners));
   };
   if (!is_list) {
-    add(object, 3);
+    add(import_weights(name, object, 3, 3));
     return;
   }
-  for (const nb::handle group : object) add(group, 2);
+  for (const nb::handle group : object) {
+    ImportedOperand imported;
+    in_group(operands.size(), [&] { imported = import_weights(name, group, 2, 2); });
+    add(std::move(imported));
+  }
   if (operands.empty()) fail(name, " is an empty list; expected a weight that gives N");
   shape = {{std::ssize(operands), shape.extents[0], shape.extents[1]}, 3};
 }

@@ -59,7 +59,7 @@ def grouped_linear(
         groups = zip(x, *(_split(name, value, len(x)) for name, value in named), strict=True)
         return _core.separate_linears(list(groups), activation, activations, type_name)
     if isinstance(bias, _LISTS):
-        bias = stack_biases(bias)
+        bias = stack_biases("bias", bias)
     return _core.grouped_linear(x, w, offs, sizes, bias, activation, activations, type_name, out)
 
 
@@ -69,19 +69,22 @@ def _split(name: str, value: Any, count: int) -> Sequence[Any]:
         return [None] * count
     if not isinstance(value, (*_LISTS, MXTensor, PackedWeight)):
         library_of(name, value)
+    rank = 3 if name == "w" else 2
+    if not isinstance(value, _LISTS) and len(value.shape) < rank:
+        raise ValueError(f"{name} has shape {list(value.shape)}; expected a list, or {rank} axes")
     if len(value) != count:
         raise ValueError(f"{name} has {len(value)} groups; expected {count}, as x has")
     return [value[group] for group in range(count)]
 
 
-def stack_biases(biases: Sequence[Array | None]) -> Array | None:
+def stack_biases(name: str, biases: Sequence[Array | None]) -> Array | None:
     given = [bias for bias in biases if bias is not None]
     if not given:
         return None
-    library = library_of("bias", given[0])
+    library = library_of(name, given[0])
     for bias in given:
-        if library_of("bias", bias) is not library or bias.shape != given[0].shape:
+        if library_of(name, bias) is not library or bias.shape != given[0].shape:
             raise ValueError(
-                "bias holds arrays of different kinds or shapes; expected [N] for each"
+                f"{name} holds arrays of different kinds or shapes; expected [N] for each"
             )
     return library.stack([library.zeros_like(given[0]) if b is None else b for b in biases])

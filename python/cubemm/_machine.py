@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 from cubemm import _core
-from cubemm._arrays import dtype_name
+from cubemm._arrays import as_integer, dtype_name
 
 
 class Info(TypedDict):
@@ -27,7 +27,7 @@ def info() -> Info:
 
 def set_num_threads(count: int | None) -> None:
     """Sets the thread count. None restores the default: OpenMP's, within the cgroup's quota."""
-    if count is not None and not 1 <= count <= _core.MAX_THREADS:
+    if count is not None and not 1 <= as_integer("count", count) <= _core.MAX_THREADS:
         raise ValueError(f"count is {count}; expected 1 to {_core.MAX_THREADS}, or None")
     _core.set_num_threads(count or 0)
 
@@ -38,6 +38,8 @@ def get_num_threads() -> int:
 
 def set_max_isa(name: str | None) -> None:
     """Caps the instruction set for later calls, as CUBEMM_MAX_ISA does. None lifts the cap."""
+    if not isinstance(name, str | None):
+        raise TypeError(f"name is {name!r}; expected an instruction set's name, or None")
     _core.set_max_isa(name or "")
 
 

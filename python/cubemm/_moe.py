@@ -1,7 +1,7 @@
 """A whole mixture-of-experts layer."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 from cubemm import _core
 from cubemm._arrays import Array, dtype_name
@@ -30,9 +30,11 @@ class MoE:
         activations: str | None = None,
     ) -> None:
         biases = [
-            stack_biases(bias) if isinstance(bias, list | tuple) else bias
-            for bias in (gate_up_bias, down_bias)
+            stack_biases(name, bias) if isinstance(bias, list | tuple) else bias
+            for name, bias in (("gate_up_bias", gate_up_bias), ("down_bias", down_bias))
         ]
+        if not isinstance(limit, SupportsFloat | None):
+            raise TypeError(f"limit is {limit!r}; expected a positive number, or None")
         cap = None if limit is None else float(limit)
         self._layer = (gate_up, down, *biases, activation, cap, activations)
         _core.check_moe(self._layer)

@@ -35,6 +35,7 @@ def zeros(*shape, dtype=np.float32):
         ({"offs": np.array([2.0, 8])}, TypeError, "offs is float64; expected integers"),
         ({"offs": np.array([True, True])}, TypeError, "offs is bool; expected integers"),
         ({"offs": np.array([[2, 8]])}, ValueError, "offs has shape [1, 2]; expected 1 axis"),
+        ({"offs": [True, True]}, TypeError, "offs holds a bool; expected integers"),
         ({"offs": "28"}, TypeError, "offs is a str; expected"),
         ({"offs": None}, ValueError, "neither offs nor sizes is given"),
         ({"sizes": [2, 6]}, ValueError, "both offs and sizes are given"),
@@ -51,6 +52,7 @@ def zeros(*shape, dtype=np.float32):
         ({"x": cubemm.pack(W[0])}, TypeError, "x is ...PackedWeight; expected"),
         ({"w": W[0]}, ValueError, "w has shape [5, 64]; expected [G, N, K]"),
         ({"w": "mxfp4"}, TypeError, "w is a str; expected"),
+        ({"w": [W[0], None]}, TypeError, "group 1: w is a NoneType; expected"),
         ({"w": []}, ValueError, "w is an empty list; expected"),
         ({"w": [W[0], W[1, :4]]}, ValueError, "w[1] has shape [4, 64]; expected [5, 64]"),
         ({"bias": zeros(5)}, ValueError, "bias has shape [5]; expected [2, 5]"),
@@ -89,12 +91,21 @@ def test_out_is_never_silently_copied(out, error, message):
     assert not np.any(out)
 
 
+@pytest.mark.parametrize(("product", "b"), [(cubemm.linear, X[:5]), (cubemm.matmul, X[:5].T)])
+def test_out_that_repeats_along_a_leading_axis(product, b):
+    out = np.ndarray((2, 4, 5), "f4", bytearray(80), 0, (0, 20, 4))
+    with raises(ValueError, "out has strides of 0, 20, 4 bytes; expected"):
+        product(X.reshape(2, 4, 64), b, out=out)
+    assert not out.any()
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "message"),
     [
         ({"x": [X, X[:, :9]]}, ValueError, "group 1: x has shape [8, 9]; expected K = 64"),
         ({"x": [X, None]}, TypeError, "group 1: x is a NoneType"),
         ({"w": [W[0]]}, ValueError, "w has 1 groups; expected 2"),
+        ({"w": W[:, 0]}, ValueError, "w has shape [2, 64]; expected a list, or 3 axes"),
         ({"w": None}, TypeError, "w is a NoneType"),
         ({"bias": [None, zeros(4)]}, ValueError, "group 1: bias has shape [4]; expected [5]"),
         ({"offs": [8, 16]}, ValueError, "offs or sizes is given; expected neither"),
@@ -135,6 +146,12 @@ def test_mx_tensor(arguments, error, message):
         (lambda: cubemm.linear(X, W), ValueError, "w has shape [2, 5, 64]; expected [N, K]"),
         (lambda: cubemm.pack(W[0, 0]), ValueError, "w has shape [64]; expected [N, K] or"),
         (lambda: cubemm.pack(W)[2], IndexError, "the index is 2; expected one of 2 groups"),
+        (lambda: cubemm.pack(W)[1.0], TypeError, "the index is 1.0; expected a group or a slice"),
+        (lambda: cubemm.pack(W)[::2], ValueError, "the index has step 2; expected 1"),
+        (lambda: cubemm.pack(W).unpack(1), TypeError, "rows is a...int; expected a slice"),
+        (lambda: W.dequantize("int8"), TypeError, "dtype is int8; expected float32"),
+        (lambda: cubemm.set_num_threads(2.0), TypeError, "count is a float; expected an integer"),
+        (lambda: cubemm.set_max_isa(2), TypeError, "name is 2; expected an instruction set"),
         (lambda: cubemm.set_num_threads(0), ValueError, "count is 0; expected 1 to 1024"),
         (lambda: cubemm.set_num_threads(10**6), ValueError, "count is 1000000; expected 1 to"),
         (lambda: cubemm.set_max_isa("sse9"), ValueError, "is 'sse9'; expected one of portable"),
@@ -204,6 +221,8 @@ LAYER = {"gate_up": zeros(2, 6, 64), "down": zeros(2, 64, 3)}
         ({"gate_up_bias": zeros(2, 3)}, ValueError, "gate_up_bias has shape [2, 3]; expected"),
         ({"down_bias": zeros(64)}, ValueError, "down_bias has shape [64]; expected [2, 64]"),
         ({"activation": "gelu"}, ValueError, "activation is 'gelu'; expected swiglu or gpt_oss"),
+        ({"down_bias": [zeros(64), zeros(9)]}, ValueError, "down_bias holds ...; expected [N]"),
+        ({"limit": "7"}, TypeError, "limit is '7'; expected a positive number"),
         ({"limit": 0}, ValueError, "limit is 0; expected a positive number"),
         ({"limit": np.nan}, ValueError, "limit is nan; expected a positive number"),
     ],
@@ -217,8 +236,9 @@ def test_making_a_moe(changes, error, message):
     ("changes", "error", "message"),
     [
         ({"x": INTEGERS}, TypeError, "x is int8; expected"),
-        ({"x": X[:, :9], "out": None}, ValueError, "x has shape [8, 9]; expected [8, 64]"),
+        ({"x": X[:, :9]}, ValueError, "x has shape [8, 9]; expected [8, 64]"),
         ({"expert_ids": zeros(7, 2, dtype="i8")}, ValueError, "expert_ids has shape [7, 2]"),
+        ({"expert_ids": zeros(8, dtype="i8")}, ValueError, "has shape [8]; expected 2 axes"),
         ({"expert_ids": zeros(8, 2)}, TypeError, "expert_ids is float32; expected integers"),
         ({"expert_weights": zeros(8, 3)}, ValueError, "expert_weights has shape [8, 3]; expected"),
         ({"expert_weights": zeros(8, 2, dtype="f8")}, TypeError, "expert_weights is float64"),

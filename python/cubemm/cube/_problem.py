@@ -12,7 +12,7 @@ CHIPS = ("910b2", "910b3", "910b4", "950")
 
 def chip(name: str, /, **figures: float) -> dict[str, Any]:
     """A chip's figures, such as `cores` and `l1_bytes`, with any of them replaced."""
-    known = _core.cube_chip(name)
+    known = _core.cube_chip(str(name))
     for figure in figures.keys() - known.keys():
         raise ValueError(f"a chip has no figure {figure!r}; expected one of {' '.join(known)}")
     return known | figures
