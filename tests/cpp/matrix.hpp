@@ -24,7 +24,7 @@ class Matrix {
   /// equal matrices.
   static Matrix random(DType type, int64_t rows, int64_t cols, unsigned seed = 0);
 
-  /// Ones on the diagonal, which is a square's unless `rows` is less.
+  /// The first `rows` rows of an identity.
   static Matrix identity(DType type, int64_t rows, int64_t cols);
 
   void set_bits(int64_t row, int64_t col, uint32_t bits) const;

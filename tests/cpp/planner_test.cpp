@@ -11,10 +11,14 @@ TEST(Planner, AnyReportedCacheSizeGivesTheRightResult) {
   ExactProblem p(150, 70, 4097);
   const std::vector<float> expected = p.expected();
   const std::array groups{p.product()};
+  const Product dense{p.x_view(), view(p.dense_w.data(), p.n, p.k), p.bias_view(), p.y_view()};
   for_each_isa([&] {
     for (const int64_t l2_bytes : {int64_t{-1}, int64_t{0}, int64_t{64}, INT64_MAX}) {
       std::ranges::fill(p.y, NAN);
       cpu::launch(groups, {}, cpu::plan(groups, {}, {3, l2_bytes}));
+      EXPECT_EQ(p.y, expected) << l2_bytes;
+      std::ranges::fill(p.y, NAN);
+      cpu::launch(dense, {}, cpu::plan_batched(dense, 1, {3, l2_bytes}));
       EXPECT_EQ(p.y, expected) << l2_bytes;
     }
   });
