@@ -49,7 +49,8 @@ struct Panel {
 ///                [column]  the scales, for MX formats
 /// int8 bytes have their sign bit flipped, which makes them unsigned.
 struct PanelLayout {
-  constexpr PanelLayout(DType type, int64_t columns, int64_t k)
+  // Kernels call this, and must not share one out-of-line copy.
+  [[gnu::always_inline]] constexpr PanelLayout(DType type, int64_t columns, int64_t k)
       : word_stride(4 * round_up(columns < kPanelWidth ? columns : kPanelWidth, kStripWidth)),
         scales(bit_width(type) * word_stride),
         block_stride(scales + (is_mx(type) ? word_stride / 4 : 0)),
