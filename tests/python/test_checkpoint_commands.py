@@ -207,6 +207,11 @@ def test_matmul_prints_without_an_output(run, operands):
     assert "5x5 int32" in run("matmul i.npy i.npy")
 
 
+def test_an_unset_shell_variable_is_not_an_operand(operands, capsys):
+    assert main(["matmul", "x.npy", "", "--bias", "b.npy"]) == 1
+    assert "an operand is empty" in capsys.readouterr().err
+
+
 def test_matmul_refuses_and_changes_nothing(run, operands, tmp_path):
     np.save("double.npy", np.ones((64, 2)))
     np.save("objects.npy", np.array([None]))

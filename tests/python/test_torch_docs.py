@@ -11,7 +11,8 @@ import tokenizers
 import transformers
 
 import tiny_models
-from cubemm.bench import generation
+from cubemm.bench import generation, neighbours
+from cubemm.bench.workload import Model
 from cubemm.cli import main
 from test_docs import ROOT, blocks
 
@@ -60,9 +61,19 @@ def test_perplexity_example_agrees_with_torchao(stand_ins, monkeypatch, capsys):
 
 
 def test_generation_benchmark_compares_logits(stand_ins, monkeypatch, capsys):
-    options = "--checkpoint openai/gpt-oss-20b --rounds 1 --contenders cubemm transformers"
+    options = "--checkpoint openai/gpt-oss-20b --rounds 1 --depth 5"
+    options += " --contenders cubemm transformers"
     monkeypatch.setattr(sys, "argv", ["generation.py", *options.split()])
     generation.main()
     ours, theirs = (line.split() for line in capsys.readouterr().out.strip().splitlines()[-2:])
     assert (ours[0], theirs[0]) == ("cubemm", "transformers")
     assert float(theirs[-1]) == 0 < float(ours[-1]) < 0.1
+
+
+def test_neighbours_benchmark_times_both_sides(monkeypatch, capsys):
+    monkeypatch.setattr(neighbours, "_MODEL", Model(64, 64, 4, 2))
+    monkeypatch.setattr(sys, "argv", ["neighbours.py", "--tokens", "3"])
+    neighbours.main()
+    tokens, *milliseconds = capsys.readouterr().out.strip().splitlines()[-1].split()
+    assert (tokens, len(milliseconds)) == ("3", 4)
+    assert all(float(figure) > 0 for figure in milliseconds)

@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import multiprocessing
+import copy
 import re
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -19,6 +18,7 @@ from transformers import GptOssConfig, GptOssForCausalLM, Mxfp4Config
 import cubemm.torch
 from cubemm._tensor import BLOCK
 from cubemm.bench.ceilings import Ceilings
+from cubemm.bench.process import PeerProcess
 from cubemm.checkpoint import Checkpoint
 from cubemm.checkpoint._files import SINGLE
 from cubemm.checkpoint._schemes import gpt_oss_scheme
@@ -85,6 +85,17 @@ class _Timed:
             layer.mlp.experts.register_forward_pre_hook(lambda *_: self._add_clock(-1))
             layer.mlp.experts.register_forward_hook(lambda *_: self._add_clock(1))
 
+    def deepen(self, depth: int) -> None:
+        """Repeats the layers, to time a model that would not fit in memory once widened."""
+        layers, config = self.model.model.layers, self.model.config
+        for index in range(len(layers), depth):
+            original = layers[index % config.num_hidden_layers]
+            shared = {id(part): part for part in (self, config, *original.parameters())}
+            layers.append(copy.deepcopy(original, shared))
+            layers[index].self_attn.layer_idx = index
+        config.layer_types = [layer.self_attn.layer_type for layer in layers]
+        config.num_hidden_layers = len(layers)
+
     def _start_step(self, *_: Any) -> None:
         self.step_starts.append(time.perf_counter())
         self.expert_seconds.append(0)
@@ -118,15 +129,19 @@ def _load(contender: str, folder: Path) -> tuple[int, float]:
     return bare, time.perf_counter() - start
 
 
-def _generate(prompt_tokens: int, new_tokens: int, seed: int) -> Generation:
-    time.sleep(0.1)  # the last contender's idle threads spin for a while
+def _generate(depth: int, prompt_tokens: int, new_tokens: int, seed: int) -> Generation:
+    _Timed.instance.deepen(depth)
     return _Timed.instance.generate(prompt_tokens, new_tokens, seed)
 
 
-def _bytes_per_token(checkpoint: Checkpoint) -> float:
-    active = checkpoint.config["num_experts_per_tok"] / checkpoint.config["num_local_experts"]
+def _bytes_per_token(checkpoint: Checkpoint, depth: int) -> float:
+    config = checkpoint.config
+    active = config["num_experts_per_tok"] / config["num_local_experts"]
+    repeats = depth / config["num_hidden_layers"]
     return sum(
-        entry.nbytes * (active if ".experts." in name else 1.0)
+        entry.nbytes
+        * (active if ".experts." in name else 1.0)
+        * (repeats if ".layers." in name else 1.0)
         for name, entry in checkpoint.entries.items()
         if "embed_tokens" not in name
     )
@@ -135,33 +150,46 @@ def _bytes_per_token(checkpoint: Checkpoint) -> float:
 def compare(folder: Path, options: argparse.Namespace) -> None:
     checkpoint = Checkpoint(folder)
     size = sum(entry.nbytes for entry in checkpoint.entries.values())
-    runs: dict[str, list[Generation]] = {name: [] for name in options.contenders}
-    bandwidths = []
+    layers = checkpoint.config["num_hidden_layers"]
     with contextlib.ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        processes = {name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for name in runs}
-        loads = {name: p.submit(_load, name, folder).result() for name, p in processes.items()}
-        for seed in range(1 + options.rounds):  # the first warms up
-            bandwidths.append(Ceilings.sample().bandwidth)
-            for name, process in processes.items():
-                run = process.submit(_generate, options.prompt, options.new_tokens, seed).result()
-                runs[name] += [run] if seed else []
-        peaks = {name: process.submit(_peak_bytes).result() for name, process in processes.items()}
+        processes = {name: stack.enter_context(PeerProcess()) for name in options.contenders}
+        loads = {name: p.call(_load, name, folder) for name, p in processes.items()}
+        _compare_speed(checkpoint, processes, layers, options)
+        rows = []
+        for name, (bare, seconds) in loads.items():
+            peak = processes[name].call(_peak_bytes)
+            row = {"contender": name, "load s": f"{seconds:.1f}", "peak GB": f"{peak / 1e9:.2f}"}
+            rows.append(row | {"(peak - imports) / checkpoint": f"{(peak - bare) / size:.2f}"})
+        print(f"The checkpoint has {size / 1e9:.2f} GB")
+        print_table(rows)
+        if options.depth > layers:
+            _compare_speed(checkpoint, processes, options.depth, options)
 
-    limit = _bytes_per_token(checkpoint) / median(bandwidths)
-    print(f"Checkpoint {size / 1e9:.2f} GB; memory {median(bandwidths) / 1e9:.1f} GB/s")
+
+def _compare_speed(
+    checkpoint: Checkpoint,
+    processes: dict[str, PeerProcess],
+    depth: int,
+    options: argparse.Namespace,
+) -> None:
+    runs: dict[str, list[Generation]] = {name: [] for name in processes}
+    bandwidths = []
+    for seed in range(1 + options.rounds):  # the first warms up
+        bandwidths.append(Ceilings.sample().bandwidth)
+        for name, process in processes.items():
+            run = process.call(_generate, depth, options.prompt, options.new_tokens, seed)
+            runs[name] += [run] if seed else []
+    limit = _bytes_per_token(checkpoint, depth) / median(bandwidths)
     rows = []
     for name, own in runs.items():
-        bare, load_seconds = loads[name]
-        row = {"contender": name, "load s": f"{load_seconds:.1f}"}
-        row["peak GB"] = f"{peaks[name] / 1e9:.2f}"
-        row["(peak - imports)\n/ checkpoint"] = f"{(peaks[name] - bare) / size:.2f}"
+        row = {"contender": name}
         for figure in ("prompt", "prompt_experts", "decode", "decode_experts"):
             seconds = median(getattr(run, figure) for run in own)
             row[figure.replace("_", "\n") + " ms"] = f"{seconds * 1e3:.1f}"
         row["decode share\nof bandwidth"] = f"{limit / median(run.decode for run in own):.0%}"
         row["logits against\nthe last row"] = f"{_distance(own, runs[options.contenders[-1]]):.1e}"
         rows.append(row)
+    print(f"{depth} layers; memory reads at {median(bandwidths) / 1e9:.1f} GB/s")
     print_table(rows)
 
 
@@ -174,6 +202,9 @@ def _distance(runs: list[Generation], references: list[Generation]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=positive, default=4)
+    parser.add_argument(
+        "--depth", type=positive, default=24, help="also time the layers repeated to this many"
+    )
     parser.add_argument("--prompt", type=token_count, default=128, help="tokens")
     parser.add_argument("--new-tokens", type=token_count, default=16)
     parser.add_argument("--rounds", type=positive, default=5, help="timings to take a median of")

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 import cubemm
+from cubemm._core import MAX_THREADS
 from cubemm.cli import commands
 from cubemm.cli.options import positive
 from cubemm.cli.output import printable
@@ -29,6 +30,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    if options.threads and options.threads > MAX_THREADS:
+        parser.error(f"--threads is {options.threads}; expected 1 to {MAX_THREADS}")
     try:
         cubemm.set_num_threads(options.threads)
         options.run(options)

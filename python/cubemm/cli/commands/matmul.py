@@ -36,7 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    sources = [source for source in (options.a, options.b, options.bias) if source]
+    sources = [source for source in (options.a, options.b, options.bias) if source is not None]
+    if "" in sources:
+        raise ValueError("an operand is empty; expected FILE.npy or CHECKPOINT[:TENSOR]")
     if options.output:
         _check_output(options, sources)
     a, b, *bias = (_read(source) for source in sources)
