@@ -3,8 +3,8 @@
 
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/executor.hpp"
+#include "cubemm/core/limits.hpp"
 #include "cubemm/cpu/isa.hpp"
-#include "cubemm/device/limits.hpp"
 #include "cubemm/device/linear.hpp"
 #include "cubemm/device/matmul.hpp"
 #include "cubemm/device/moe.hpp"

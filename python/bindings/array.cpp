@@ -10,7 +10,8 @@
 
 #include "cubemm/core/buffer.hpp"
 #include "cubemm/core/error.hpp"
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
+#include "cubemm/device/output.hpp"
 
 namespace cubemm::python {
 

@@ -3,7 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "cubemm/core/error.hpp"
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 
 namespace cubemm::python {
 

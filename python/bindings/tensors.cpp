@@ -5,7 +5,7 @@
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 #include "cubemm/device/quantize.hpp"
 #include "library_call.hpp"
 #include "operand.hpp"

@@ -4,13 +4,13 @@
 #include <span>
 #include <string_view>
 
+#include "cubemm/core/limits.hpp"
 #include "cubemm/core/product.hpp"
 #include "cubemm/core/shape.hpp"
+#include "cubemm/device/output.hpp"
 
 namespace cubemm {
 
-void check_shape(std::string_view name, const ConstView& view, int64_t groups, int64_t rows,
-                 int64_t cols);
 void check_float(std::string_view name, const ConstView& view);
 void check_mx(std::string_view name, DType type);
 void check_unpacked(std::string_view name, const Operand& operand);

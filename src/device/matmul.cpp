@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
 #include "device/run.hpp"
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 
 namespace cubemm {
 

@@ -5,7 +5,7 @@
 #include "cpu/instruction_sets.hpp"
 #include "cpu/rows.hpp"
 #include "cubemm/core/error.hpp"
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
 #include "device/parallel_rows.hpp"
 

@@ -1,6 +1,6 @@
 #include "cubemm/launch/problem.hpp"
 
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
 
 namespace cubemm {

@@ -1,6 +1,6 @@
 #include "cubemm/tensor/tensor.hpp"
 
-#include "cubemm/device/limits.hpp"
+#include "cubemm/core/limits.hpp"
 
 namespace cubemm {
 

@@ -1,10 +1,9 @@
+// The largest sizes, and whether a view or an operand is well formed.
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
-#include "cubemm/core/shape.hpp"
 #include "cubemm/core/view.hpp"
 
 namespace cubemm {
@@ -18,11 +17,11 @@ inline constexpr size_t kMaxBatchAxes = 16;
 /// Throws ValueError for a shape that is negative or has more than kMaxElements elements.
 void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t cols);
 
+/// Throws ValueError unless `view` has this shape, within the limits, and memory for it.
+void check_shape(std::string_view name, const ConstView& view, int64_t groups, int64_t rows,
+                 int64_t cols);
+
 /// Throws unless `operand` is a float, int8 or MX tensor within the limits, with scales that match.
 void check_operand(std::string_view name, const Operand& operand);
-
-/// Throws unless `out` has this shape and no two of its elements share memory.
-void check_output(std::string_view name, const View& out, int64_t groups, int64_t rows,
-                  int64_t cols, std::span<const BatchAxis> outer = {});
 
 }  // namespace cubemm
