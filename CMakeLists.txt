@@ -36,7 +36,7 @@ target_include_directories(
 target_link_libraries(cubemm PRIVATE OpenMP::OpenMP_CXX)
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # Clang blames callers of std::stable_sort for a deprecated call inside libstdc++ 12.
-  set_source_files_properties(src/cube/global_memory.cpp src/cube/planner.cpp
+  set_source_files_properties(src/cube/global_memory.cpp src/plan/cube_planner.cpp
                               PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
 endif()
 

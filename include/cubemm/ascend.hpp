@@ -1,12 +1,12 @@
 // The documents' spellings, as aliases only. docs/ascend.md walks through them.
 #pragma once
 
-#include "cubemm/cube/launch.hpp"
-#include "cubemm/cube/sync.hpp"
-#include "cubemm/cube/tile_mmad.hpp"
 #include "cubemm/launch/block_mmad.hpp"
 #include "cubemm/launch/context.hpp"
+#include "cubemm/launch/cube_launch.hpp"
+#include "cubemm/launch/instructions.hpp"
 #include "cubemm/launch/matmul_kernel.hpp"
+#include "cubemm/launch/tile_mmad.hpp"
 #include "cubemm/schedule/basic_scheduler.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, misc-unused-using-decls, misc-unused-alias-decls)

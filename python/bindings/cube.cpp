@@ -5,7 +5,7 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
-#include "cubemm/cube/planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::python {
 

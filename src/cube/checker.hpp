@@ -4,7 +4,7 @@
 #include <span>
 
 #include "cube/recording.hpp"
-#include "cubemm/cube/launch.hpp"
+#include "cubemm/cube/gm_buffer.hpp"
 
 namespace cubemm::cube {
 

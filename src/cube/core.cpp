@@ -4,7 +4,6 @@
 
 #include "cube/core_state.hpp"
 #include "cubemm/cube/buffer_plan.hpp"
-#include "cubemm/launch/context.hpp"
 
 namespace cubemm::cube {
 
@@ -111,6 +110,14 @@ void Core::copy_in(const LocalMatrix& to, const Matrix& from, Site site) {
   data->checker.write(padded);
   if (padded.layout != to.layout) fill(data->resolve(padded), neutral_byte(to.type));
   if (data->checker.access(from, Use::kRead)) copy_matrix(data->resolve(to), from);
+}
+
+void Core::copy_slices_in(const LocalMatrix& to, const Matrix& from, Site site) {
+  require_alike("copy_slices_in", to, from);
+  for (int64_t row = 0, rows = 0; row < from.rows(); row += rows) {
+    rows = from.layout.rows.even_from(row);
+    copy_in(to.slice(row, 0, rows, to.cols()), from.slice(row, 0, rows, from.cols()), site);
+  }
 }
 
 void Core::clear(const LocalMatrix& to, Site site) {
@@ -258,22 +265,6 @@ void Core::poke(Memory memory, int64_t address, std::span<const std::byte> bytes
   const auto to = std::as_writable_bytes(debugger_bytes(state_, memory, address, bytes.size()));
   std::ranges::copy(bytes, to.begin());
   state_.datapath->checker.poke(memory, address, address + std::ssize(bytes));
-}
-
-void CopySliceGM2L1(const LocalMatrix& to, const Matrix& from, Site site) {
-  require_alike("CopySliceGM2L1", to, from);
-  for (int64_t row = 0, rows = 0; row < from.rows(); row += rows) {
-    rows = from.layout.rows.even_from(row);
-    current_core().copy_in(to.slice(row, 0, rows, to.cols()), from.slice(row, 0, rows, from.cols()),
-                           site);
-  }
-}
-
-Core& current_core() {
-  const BlockContext& context = block_context();
-  if (context.core != nullptr) return *context.core;
-  fail("the kernel runs on ", context.is_vector_core ? "a vector core" : "the CPU engine",
-       "; expected a cube core of cube::launch");
 }
 
 }  // namespace cubemm::cube

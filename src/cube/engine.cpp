@@ -25,7 +25,7 @@ CubeEngine::Block CubeEngine::stage(int64_t address, const TensorOperand& operan
   const LocalMatrix target = staged.slice(0, 0, rows, window.length);
   const Matrix source = from.slice(0, window.first, rows, window.length);
   if (is_k_major && from.layout.rows.run != 0) {
-    CopySliceGM2L1(target, source);
+    core_.copy_slices_in(target, source);
   } else {
     core_.copy_in(target, source);
   }

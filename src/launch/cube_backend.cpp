@@ -1,5 +1,6 @@
 #include "cubemm/cube/engine.hpp"
 #include "cubemm/launch/context.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 #include "launch/backend.hpp"
 
 namespace cubemm {

@@ -3,9 +3,9 @@
 
 #include <random>
 
-#include "cubemm/cube/planner.hpp"
 #include "cubemm/launch/context.hpp"
 #include "cubemm/launch/exact_operands.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::test {
 namespace {

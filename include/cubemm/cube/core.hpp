@@ -47,6 +47,8 @@ class Core {
 
   /// MTE2: global memory to L1. It pads the last 32 bytes of each row as `clear` would.
   void copy_in(const LocalMatrix& to, const Matrix& from, Site site = Site::current());
+  /// MTE2: a `copy_in` for each run of rows of a sliced ND matrix.
+  void copy_slices_in(const LocalMatrix& to, const Matrix& from, Site site = Site::current());
   /// MTE2: fills part of L1 with zeros, or with scales of 1.
   void clear(const LocalMatrix& to, Site site = Site::current());
 
@@ -79,17 +81,6 @@ class Core {
  private:
   State& state_;
 };
-
-/// The core that runs the calling kernel. Throws outside `cube::launch`, and on a vector core.
-Core& current_core();
-
-/// MTE2: a copy for each run of rows of a sliced ND matrix.
-void CopySliceGM2L1(const LocalMatrix& to, const Matrix& from, Site site = Site::current());
-
-inline void Mmad(const MmadOperands& operands, const MmadParams& params,
-                 Site site = Site::current()) {
-  current_core().mmad(operands, params, site);
-}
 
 /// An Mmad, and the barrier that a small one needs: the body of TileMmad.
 inline void tile_mmad(Core& core, const MmadOperands& operands, const MmadParams& params,

@@ -4,9 +4,9 @@
 #include <concepts>
 #include <utility>
 
-#include "cubemm/cube/tile_mmad.hpp"
 #include "cubemm/launch/policies.hpp"
 #include "cubemm/launch/tensor_block.hpp"
+#include "cubemm/launch/tile_mmad.hpp"
 #include "cubemm/tensor/tensor.hpp"
 
 namespace cubemm {

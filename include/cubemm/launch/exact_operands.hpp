@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cubemm/cube/launch.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 #include "cubemm/launch/problem.hpp"
 
 namespace cubemm {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cubemm/cube/planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::cube {
 

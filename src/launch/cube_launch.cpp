@@ -1,4 +1,4 @@
-#include "cubemm/cube/launch.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 
 #include "cube/core_state.hpp"
 #include "cube/timeline.hpp"
@@ -55,6 +55,13 @@ Report launch(const Chip& chip, int64_t blocks, const std::vector<GmBuffer>& buf
   }
   check_global_memory(buffers, recording->logs, report.findings);
   return report;
+}
+
+Core& current_core() {
+  const BlockContext& context = block_context();
+  if (context.core != nullptr) return *context.core;
+  fail("the kernel runs on ", context.is_vector_core ? "a vector core" : "the CPU engine",
+       "; expected a cube core of cube::launch");
 }
 
 }  // namespace cubemm::cube

@@ -2,30 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <ranges>
-#include <span>
-#include <string>
 #include <vector>
 
-#include "cubemm/cube/chip.hpp"
+#include "cubemm/cube/core.hpp"
+#include "cubemm/cube/gm_buffer.hpp"
 #include "cubemm/cube/report.hpp"
 
 namespace cubemm::cube {
-
-/// Host memory that a kernel may use as global memory. A const range is read-only.
-struct GmBuffer {
-  template <std::ranges::contiguous_range Range>
-    requires std::ranges::borrowed_range<Range>
-  GmBuffer(std::string buffer_name, Range&& range)
-      : name(std::move(buffer_name)),
-        bytes(std::as_bytes(std::span(range))),
-        is_writable(
-            !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>) {}
-
-  std::string name;
-  std::span<const std::byte> bytes;
-  bool is_writable;
-};
 
 struct LaunchOptions {
   /// Also calls the kernel for each block's two vector cores, as a mixed launch does.
@@ -38,5 +21,8 @@ struct LaunchOptions {
 /// `buffers` is reported and not made. Rethrows the first exception of a kernel.
 Report launch(const Chip& chip, int64_t blocks, const std::vector<GmBuffer>& buffers,
               const std::function<void()>& kernel, const LaunchOptions& options = {});
+
+/// The core that runs the calling kernel. Throws outside `cube::launch`, and on a vector core.
+Core& current_core();
 
 }  // namespace cubemm::cube

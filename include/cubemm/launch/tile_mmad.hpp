@@ -3,8 +3,8 @@
 
 #include <concepts>
 
-#include "cubemm/cube/local_tensor.hpp"
 #include "cubemm/launch/context.hpp"
+#include "cubemm/launch/local_tensor.hpp"
 
 namespace cubemm::cube {
 

@@ -1,8 +1,9 @@
-// The documents' calls that order the pipes. On the CPU engine they do nothing.
+// The documents' calls on the kernel's own core. On the CPU engine, those that only order the pipes
+// do nothing, and the others throw.
 #pragma once
 
-#include "cubemm/cube/core.hpp"
 #include "cubemm/launch/context.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 
 namespace cubemm::cube {
 
@@ -44,6 +45,15 @@ void PipeBarrier(Site site = Site::current()) {
 
 inline void SetMMLayoutTransform(bool enabled, Site site = Site::current()) {
   if (Core* core = block_context().core) core->set_layout_transform(enabled, site);
+}
+
+inline void CopySliceGM2L1(const LocalMatrix& to, const Matrix& from, Site site = Site::current()) {
+  current_core().copy_slices_in(to, from, site);
+}
+
+inline void Mmad(const MmadOperands& operands, const MmadParams& params,
+                 Site site = Site::current()) {
+  current_core().mmad(operands, params, site);
 }
 
 }  // namespace cubemm::cube

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cubemm/cube/core.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 
 namespace cubemm::cube {
 

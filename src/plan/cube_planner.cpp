@@ -1,14 +1,14 @@
-#include "cubemm/cube/planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <exception>
 #include <functional>
 
-#include "cube/named_params.hpp"
-#include "cube/rough_cost.hpp"
-#include "cubemm/cube/launch.hpp"
+#include "cubemm/launch/cube_launch.hpp"
 #include "cubemm/launch/exact_operands.hpp"
+#include "plan/named_params.hpp"
+#include "plan/rough_cost.hpp"
 
 namespace cubemm::cube {
 

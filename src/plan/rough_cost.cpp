@@ -1,4 +1,4 @@
-#include "cube/rough_cost.hpp"
+#include "plan/rough_cost.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "cube/named_params.hpp"
+#include "plan/named_params.hpp"
 
 namespace cubemm::cube {
 
