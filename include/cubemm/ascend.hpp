@@ -8,6 +8,7 @@
 #include "cubemm/launch/matmul_kernel.hpp"
 #include "cubemm/launch/tile_mmad.hpp"
 #include "cubemm/schedule/basic_scheduler.hpp"
+#include "cubemm/schedule/grouped_scheduler.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, misc-unused-using-decls, misc-unused-alias-decls)
 #define __aicore__

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cubemm/block/block_mmad_mx.hpp"
+#include "cubemm/schedule/grouped_scheduler.hpp"
 #include "cubemm/schedule/tile_queue.hpp"
 
 namespace cubemm {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "cubemm/launch/problem.hpp"
+#include "cubemm/schedule/grouped_scheduler.hpp"
 
 namespace cubemm {
 

@@ -5,9 +5,10 @@
 #include <cstdint>
 #include <tuple>
 
+#include "cubemm/core/shape.hpp"
 #include "cubemm/core/tuple.hpp"
-#include "cubemm/schedule/grouped_scheduler.hpp"
 #include "cubemm/schedule/tile_axis.hpp"
+#include "cubemm/schedule/tile_range.hpp"
 #include "cubemm/tile/tiling.hpp"
 
 namespace cubemm {

@@ -9,13 +9,9 @@
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/math.hpp"
 #include "cubemm/core/shape.hpp"
+#include "cubemm/schedule/tile_range.hpp"
 
 namespace cubemm {
-
-struct TileRange {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
 
 /// Tiles run group by group, and along N first, so neighbours share their rows of A.
 class BlockSchedulerGroupedMatmul {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
 
-#include "cubemm/schedule/grouped_scheduler.hpp"
+#include "cubemm/core/math.hpp"
+#include "cubemm/schedule/tile_range.hpp"
 
 namespace cubemm {
 
