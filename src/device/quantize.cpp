@@ -19,7 +19,7 @@ using cpu::RowChunk;
 template <class... Views>
 void join_rows(int64_t k, Views&... views) {
   const auto runs_on = [](const auto& v) {
-    return v.row_stride == v.units_per_row() * v.col_stride;
+    return v.col_stride == v.unit_bytes() && v.row_stride == v.units_per_row() * v.col_stride;
   };
   if (k % kMxBlock != 0 || !(runs_on(views) && ...)) return;
   ((views.cols *= views.rows, views.rows = 1), ...);

@@ -55,6 +55,15 @@ TEST(Conversions, EveryInstructionSetQuantizesAnyBitsAlike) {
   }
 }
 
+TEST(Conversions, QuantizeFollowsTheStridesOfASingleColumnOfScales) {
+  const std::vector<float> x(3 * kMxBlock, 1);
+  std::vector<uint8_t> elements(x.size());
+  std::vector<uint8_t> scales(6);
+  quantize(view(x.data(), 3, kMxBlock), view(elements.data(), DType::kMxInt8, 1, 3, kMxBlock),
+           {scales.data(), DType::kE8M0, 1, 3, 1, 0, 2, 2});
+  EXPECT_EQ(scales, (std::vector<uint8_t>{kScaleBias, 0, kScaleBias, 0, kScaleBias, 0}));
+}
+
 TEST(Conversions, DequantizeAndUnpackRestoreEveryValue) {
   for (const DType format : kFormats) {
     const Matrix w = Matrix::random(format, 67, 77);
