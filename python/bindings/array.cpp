@@ -51,19 +51,20 @@ const Torch* torch() {
         module.attr("empty")(0, nb::arg("dtype") = module.attr(type), nb::arg("device") = "cpu"));
   };
   const nb::object tensor = module.attr("Tensor");
-  api = {keep(tensor),
-         keep(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
-         keep(tensor.attr("is_neg")),
-         keep(tensor.attr("storage_offset")),
-         keep(module.attr("is_grad_enabled")),
-         keep(module.attr("autograd").attr("graph").attr("increment_version")),
-         keep(tensor.attr("new_empty")),
-         {}};
+  Torch found{keep(tensor),
+              keep(nb::module_::import_("torch.utils.dlpack").attr("to_dlpack")),
+              keep(tensor.attr("is_neg")),
+              keep(tensor.attr("storage_offset")),
+              keep(module.attr("is_grad_enabled")),
+              keep(module.attr("autograd").attr("graph").attr("increment_version")),
+              keep(tensor.attr("new_empty")),
+              {}};
   for (int index = 0; index < kDTypeCount; ++index) {
     const auto type = static_cast<DType>(index);
-    api.empty.at(index) =
+    found.empty.at(index) =
         empty(type <= DType::kE8M0 ? "uint8" : std::string(name_of(type)).c_str());
   }
+  api = found;  // only now, since other threads run while PyTorch allocates
   return &api;
 }
 

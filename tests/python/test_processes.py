@@ -78,6 +78,24 @@ def test_eight_callers_at_once(rng):
             assert_same_bits(y, wanted)
 
 
+def test_a_call_while_another_thread_first_looks_at_pytorch(run_python):
+    program = """
+import threading, torch, cubemm
+x, empty, others = torch.ones(2, 2), torch.empty, []
+
+def interrupted(*arguments, **options):
+    torch.empty = empty
+    other = threading.Thread(target=lambda: others.append(cubemm.matmul(x, x)))
+    other.start()
+    other.join()
+    return empty(*arguments, **options)
+
+torch.empty = interrupted
+print(cubemm.matmul(x, x).sum().item(), others[0].sum().item())
+"""
+    assert run_python(program) == "8.0 8.0"
+
+
 def test_the_environment_caps_the_instruction_set(run_python, isa):
     program = PRODUCT + "print(cubemm.info()['isa'], solves())"
     assert run_python(program, CUBEMM_MAX_ISA=isa) == f"{isa} True"
