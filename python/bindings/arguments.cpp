@@ -1,5 +1,7 @@
 #include "arguments.hpp"
 
+#include <algorithm>
+
 #include "cubemm/core/error.hpp"
 #include "operand.hpp"
 
@@ -38,6 +40,19 @@ DType result_type(TypeName out_dtype, DType input) {
 
 }  // namespace
 
+size_t parse_word(const char* name, nb::handle object,
+                  std::initializer_list<std::string_view> words) {
+  std::string_view text;
+  nb::try_cast(object, text);
+  const auto* found = std::ranges::find(words, text);
+  if (found != words.end()) return found - words.begin();
+  std::string all;
+  for (const std::string_view& word : words) {
+    all.append(all.empty() ? "" : &word + 1 == words.end() ? " or " : ", ").append(word);
+  }
+  fail(name, " is ", nb::repr(object).c_str(), "; expected ", all);
+}
+
 DType parse_type(const char* name, std::string_view text, bool or_mx) {
   for (int index = or_mx ? 0 : static_cast<int>(DType::kFloat32); index < kDTypeCount; ++index) {
     if (text == name_of(static_cast<DType>(index))) return static_cast<DType>(index);
@@ -53,12 +68,8 @@ std::optional<DType> parse_activations(nb::handle activations) {
 
 Epilogue parse_epilogue(nb::handle activation) {
   if (activation.is_none()) return {};
-  std::string_view name;
-  nb::try_cast(activation, name);
-  if (name == "relu") return {Activation::kRelu};
-  if (name == "gelu") return {Activation::kGelu};
-  if (name == "silu") return {Activation::kSilu};
-  fail("activation is ", nb::repr(activation).c_str(), "; expected relu, gelu, silu or None");
+  constexpr std::array kActivations{Activation::kRelu, Activation::kGelu, Activation::kSilu};
+  return {kActivations.at(parse_word("activation", activation, {"relu", "gelu", "silu"}))};
 }
 
 std::vector<int64_t> import_ends(nb::handle offs, nb::handle sizes, int64_t groups,

@@ -11,6 +11,10 @@ namespace cubemm::python {
 
 using TypeName = std::optional<std::string_view>;
 
+/// The place of `object` among `words`.
+size_t parse_word(const char* name, nb::handle object,
+                  std::initializer_list<std::string_view> words);
+
 /// A dense type or, with `or_mx`, an MX format.
 DType parse_type(const char* name, std::string_view text, bool or_mx = false);
 std::optional<DType> parse_activations(nb::handle activations);

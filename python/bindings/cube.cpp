@@ -20,18 +20,6 @@ int64_t parse_integer(std::string_view name, nb::handle object) {
   return value;
 }
 
-/// The place of `object` among `words`.
-size_t parse_word(const char* name, nb::handle object,
-                  std::initializer_list<std::string_view> words) {
-  std::string_view text;
-  nb::try_cast(object, text);
-  const auto* found = std::ranges::find(words, text);
-  if (found != words.end()) return found - words.begin();
-  std::string all;
-  for (const std::string_view word : words) all.append(" ").append(word);
-  fail(name, " is ", nb::repr(object).c_str(), "; expected one of", all);
-}
-
 Pattern parse_layout(const char* name, nb::handle object) {
   const size_t index = parse_word(name, object, {"nd", "dn", "nz", "zn"});
   return {index < 2 ? Storage::kStrided : Storage::kFractal, index % 2 == 1};

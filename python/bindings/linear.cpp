@@ -8,7 +8,6 @@
 #include "cubemm/cpu/isa.hpp"
 #include "library_call.hpp"
 #include "operand.hpp"
-#include "products.hpp"
 
 namespace cubemm::python {
 
@@ -108,8 +107,6 @@ void bind_linear(nb::module_& module) {
   module.def("grouped_linear", call_grouped, any, any, any, any, any, any, any, any, any);
   module.def("separate_linears", call_separate, nb::arg(), any, any, any);
   module.def("kernel_name", call_kernel_name, nb::arg(), nb::arg(), any);
-  bind_matmul(module);
-  bind_moe(module);
 }
 
 }  // namespace cubemm::python

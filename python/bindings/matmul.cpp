@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "arguments.hpp"
+#include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "library_call.hpp"
-#include "products.hpp"
 
 namespace cubemm::python {
 

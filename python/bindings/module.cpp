@@ -68,5 +68,7 @@ NB_MODULE(_core, module) {
   bind_machine(module);
   bind_tensors(module);
   bind_linear(module);
+  bind_matmul(module);
+  bind_moe(module);
   bind_cube(module);
 }

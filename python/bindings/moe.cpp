@@ -1,21 +1,18 @@
 #include "cubemm/device/moe.hpp"
 
 #include "arguments.hpp"
+#include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "library_call.hpp"
 #include "operand.hpp"
-#include "products.hpp"
 
 namespace cubemm::python {
 
 namespace {
 
 Gating parse_gating(nb::handle activation) {
-  std::string_view name;
-  nb::try_cast(activation, name);
-  if (name == "swiglu") return Gating::kSwiGlu;
-  if (name == "gpt_oss") return Gating::kGptOss;
-  fail("activation is ", nb::repr(activation).c_str(), "; expected swiglu or gpt_oss");
+  constexpr std::array kGatings{Gating::kSwiGlu, Gating::kGptOss};
+  return kGatings.at(parse_word("activation", activation, {"swiglu", "gpt_oss"}));
 }
 
 ExpertWeights experts_of(const ImportedGroups& imported) {

@@ -14,16 +14,6 @@ namespace cubemm::python {
 
 namespace {
 
-ScaleRounding parse_scale_rounding(nb::handle text) {
-  constexpr std::array kNames{"floor", "ceil", "rceil", "even"};
-  std::string_view name;
-  nb::try_cast(text, name);
-  for (size_t index = 0; index < kNames.size(); ++index) {
-    if (name == kNames[index]) return static_cast<ScaleRounding>(index);
-  }
-  fail("scale_rounding is ", nb::repr(text).c_str(), "; expected floor, ceil, rceil or even");
-}
-
 DType parse_float_type(const char* name, std::string_view text) {
   for (const DType type : {DType::kFloat32, DType::kFloat16, DType::kBFloat16}) {
     if (text == name_of(type)) return type;
@@ -33,7 +23,8 @@ DType parse_float_type(const char* name, std::string_view text) {
 
 nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle rounding_name) {
   const DType format = parse_format("format", format_name);
-  const ScaleRounding rounding = parse_scale_rounding(rounding_name);
+  const auto rounding = static_cast<ScaleRounding>(
+      parse_word("scale_rounding", rounding_name, {"floor", "ceil", "rceil", "even"}));
   Array array("x", x);
   const ConstView values = array.view(array.float_type(), Fold::kStack);
   check_operand("x", values);
