@@ -15,8 +15,6 @@ using LayoutBias = LayoutC;
 using DispatchPolicy = Blaze::Gemm::MatmulMultiBlockBasic<0>;
 using BlockMmad = Blaze::Gemm::Block::BlockMmad<DispatchPolicy, AType, LayoutA, BType, LayoutB,
                                                 CType, LayoutC, BiasType, LayoutBias>;
-using TupleShape = BlockMmad::TupleShape;
-using TupleL1L0Shape = BlockMmad::TupleL1L0Shape;
 using BlockScheduler = Blaze::Gemm::Block::BlockSchedulerMatmulBasic<TupleShape>;
 
 constexpr int64_t m = 530, n = 300, k = 200, batch = 1;

@@ -63,6 +63,7 @@ using cubemm::cube::CopySliceGM2L1;
 
 namespace Block {
 using cubemm::BlockMmad, cubemm::BlockSchedulerGroupedMatmul, cubemm::BlockSchedulerMatmulBasic;
+using cubemm::L2CacheMode;
 }  // namespace Block
 }  // namespace Blaze::Gemm
 
@@ -89,4 +90,6 @@ using AscendC::Get, AscendC::GetBlockIdx, AscendC::GetBlockNum, AscendC::PipeBar
 using Blaze::Gemm::A_FULL_LOAD_MODE, Blaze::Gemm::B_FULL_LOAD_MODE, Blaze::Gemm::CopySliceGM2L1,
     Blaze::Gemm::IsTrans, Blaze::Gemm::IsWeightNz, Blaze::Gemm::L2CacheMode,
     Blaze::Gemm::MXFP_DIVISOR_SIZE, Blaze::Gemm::NON_CONTIGUOUS_TYPE_SLICE;
+using TupleShape = cubemm::Shape4;
+using TupleL1L0Shape = cubemm::Shape6;
 // NOLINTEND(bugprone-reserved-identifier, misc-unused-using-decls, misc-unused-alias-decls)
