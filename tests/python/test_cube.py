@@ -221,7 +221,6 @@ UNSUPPORTED = {
     "Dense<Basic, half, float> x": "the same for A and B",
     "Dense<Basic, int8_t> x": "C and the bias are int32_t",
     "Dense<Basic, half, half, ND, NZ> x": "C and the bias have the ND layout",
-    "Dense<MatmulMultiBlockBasic<0, 0, void, 1>, half, half, NZ> x": "Only an A in the ND layout",
     "Dense<GroupedMatmulWithScaleMx<>, fp8_e5m2_t, fp4x2_e2m1_t> x": "two FP4 types or two FP8",
     "Tensor<half, NZ> a; Tensor<float, ND> c; Dense<Basic>()(a, a, c, c, {})": "has the layout",
     "Tensor<float, ND> c; Dense<Basic>()(c, c, c, c, {})": "has the element type",

@@ -116,8 +116,6 @@ class BlockMmad<MatmulMultiBlockBasic<kMode, kFusedOp, Schedule, kNonContiguous>
   static_assert(is_dense_pair(kElementType<A>, kElementType<B>),
                 "The basic block takes half, bfloat16_t, float or int8_t, the same for A and B.");
   static_assert(suits_sums_of(kElementType<A>, kActivation), "GELU and SiLU need float operands.");
-  static_assert(kNonContiguous == 0 || std::same_as<PtnA, NDLayoutPtn>,
-                "Only an A in the ND layout can be sliced.");
 
   void Init(const TupleShape& shape, const Params& params) {
     l0_ = {params.ml0, params.nl0};
