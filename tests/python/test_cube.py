@@ -178,6 +178,15 @@ def test_plan_command(run, tmp_path):
     assert figures["params"]["scaleKL1"] % 64 == 0
 
 
+def test_a_pipe_is_written_and_not_replaced(run, tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        run(f"plan 16 16 16 --svg {pipe}")
+        assert reader.read().startswith(b"<svg")
+    assert pipe.is_fifo()
+
+
 def test_simulate_command(run, tmp_path):
     assert "Checked" in run(
         f"simulate 99 99 99 --dtype mxfp8 --offs 9,99 --trace {tmp_path}/t.json"

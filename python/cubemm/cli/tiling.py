@@ -69,6 +69,9 @@ def plan(options: argparse.Namespace) -> cube.Plan:
 
 
 def write(path: Path, content: bytes) -> None:
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_bytes(content)
+        return
     with staged(path) as draft:
         draft.write_bytes(content)
 
