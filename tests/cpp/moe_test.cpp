@@ -84,5 +84,19 @@ TEST_F(Moe, RefusesBadRoutingBeforeWriting) {
   EXPECT_TRUE(y == Matrix(DType::kFloat32, kTokens, kHidden));
 }
 
+TEST(ExpertWeights, KeepTemporaries) {
+  const std::vector<float> ones(128, 1);
+  const std::vector<float> zeros(ones.size());
+  const MoE layer(pack(view(ones.data(), 4, 32)), quantize(view(ones.data(), 32, 2), DType::kE2M1),
+                  {.limit = 20});
+  // These would reuse freed memory.
+  const PackedWeights packed = pack(view(zeros.data(), 4, 32));
+  const MxTensor quantized = quantize(view(zeros.data(), 32, 2), DType::kE2M1);
+  std::vector<float> out(32);
+  layer(view(ones.data(), 1, 32), std::array<int64_t, 1>{0}, view(ones.data(), 1, 1),
+        view(out.data(), 1, 32));
+  EXPECT_EQ(out, std::vector<float>(32, 2 * 20 * 20));
+}
+
 }  // namespace
 }  // namespace cubemm::test

@@ -1,6 +1,7 @@
 // A whole mixture-of-experts layer, from the router's choices to the weighted sum.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,6 +16,11 @@ class ExpertWeights {
  public:
   template <std::convertible_to<Operand> Stack>
   ExpertWeights(const Stack& stack) : stack_(stack) {}
+  /// Takes over a temporary MxTensor or PackedWeights, whose view would dangle.
+  template <std::convertible_to<Operand> Owner>
+    requires(!std::is_copy_constructible_v<Owner>)
+  ExpertWeights(Owner&& stack)
+      : stack_(Operand(stack)), owner_(std::make_shared<Owner>(std::forward<Owner>(stack))) {}
   ExpertWeights(std::vector<Operand> matrices) : matrices_(std::move(matrices)) {}
 
   /// The stack alone, or each matrix.
@@ -29,6 +35,7 @@ class ExpertWeights {
  private:
   std::optional<Operand> stack_;
   std::vector<Operand> matrices_;
+  std::shared_ptr<const void> owner_;
 };
 
 struct MoeOptions {
