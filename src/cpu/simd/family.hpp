@@ -30,23 +30,28 @@ template <class Dot>
 constexpr Family vector_family(const char* name) {
   // Faster instructions need more rows to keep up with the weights, and slower decoding fewer.
   constexpr int kMemoryBoundRows = 2 * Dot::kBlockLength / Dot::kSteps;
-  Family family{name, Dot::kBlockLength, Dot::kBlockLength / Dot::kSteps, Dot::kBlockBytes,
-                kSumRegisters / 2, kMemoryBoundRows, Dot::kNative, requires {Dot::kStoreNative;
+  constexpr bool kStoresNative = requires { Dot::kStoreNative; };
+  Family family{.name = name,
+                .block_length = Dot::kBlockLength,
+                .step_length = Dot::kBlockLength / Dot::kSteps,
+                .block_bytes = Dot::kBlockBytes,
+                .row_unit = kSumRegisters / 2,
+                .memory_bound_rows = kMemoryBoundRows,
+                .native = Dot::kNative,
+                .stores_native = kStoresNative,
+                .spin = spin<Dot>};
+  if constexpr (requires { Dot::kLayOut; }) family.lay_out = Dot::kLayOut;
+  for_each_index<kDTypeCount>([&]<int kIndex>() {
+    constexpr DType kType{kIndex};
+    if constexpr (Dot::takes(kType)) family.multiply[kIndex] = multiply_panel<Dot, kType>;
+    if constexpr (Dot::takes(kType) && !is_mx(kType)) {
+      family.copy_in[kIndex] = copy_in<Dot, kType>;
+      family.stream[kIndex] = WeightStream<Dot, kType>::multiply;
+      family.inner_products[kIndex] = inner_products<Dot, kType>;
+    }
+  });
+  return family;
 }
-, spin<Dot>
-};  // namespace
-if constexpr (requires { Dot::kLayOut; }) family.lay_out = Dot::kLayOut;
-for_each_index<kDTypeCount>([&]<int kIndex>() {
-  constexpr DType kType{kIndex};
-  if constexpr (Dot::takes(kType)) family.multiply[kIndex] = multiply_panel<Dot, kType>;
-  if constexpr (Dot::takes(kType) && !is_mx(kType)) {
-    family.copy_in[kIndex] = copy_in<Dot, kType>;
-    family.stream[kIndex] = WeightStream<Dot, kType>::multiply;
-    family.inner_products[kIndex] = inner_products<Dot, kType>;
-  }
-});
-return family;
-}  // namespace cubemm::cpu
 
 }  // namespace
 }  // namespace cubemm::cpu
