@@ -1,17 +1,20 @@
 #include "cpu/rows.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <limits>
 
 namespace cubemm::cpu {
 
 namespace {
 
-const auto kScaleValues = [] {
+/// Built from bits, since converting would depend on the flush-to-zero mode at load time.
+constexpr auto kScaleValues = [] {
   std::array<float, 256> values{};
-  for (size_t code = 0; code < values.size(); ++code) {
-    values[code] = static_cast<float>(scale_value(static_cast<uint8_t>(code)));
-  }
+  for (uint32_t code = 1; code < kNanScale; ++code) values[code] = std::bit_cast<float>(code << 23);
+  values.front() = std::bit_cast<float>(uint32_t{1} << 22);
+  values.back() = std::numeric_limits<float>::quiet_NaN();
   return values;
 }();
 
