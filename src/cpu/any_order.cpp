@@ -4,8 +4,8 @@
 #include <bit>
 #include <vector>
 
+#include "cpu/dense_walk.hpp"
 #include "cpu/rows.hpp"
-#include "cpu/walk.hpp"
 #include "cubemm/core/executor.hpp"
 #include "cubemm/cpu/planner.hpp"
 
@@ -55,7 +55,14 @@ int64_t parts_of_k(const Product& product) {
   constexpr int64_t kMostTotals = int64_t{1} << 18;
   constexpr int64_t kLeastWork = int64_t{1} << 20;
   const int64_t side = std::max(product.m(), product.n());
-  if (side > kLargestSide) return 1;
+  if (side > kLargestSide) {
+    // Sharing K also lets each thread stream whole rows of memory, where the weights lie across.
+    constexpr int64_t kStreams = 8;
+    const bool gains = lies_across(product.b) && streams(product.b, product.m()) &&
+                       product.k() >= 128 * kStreams &&
+                       kStreams * product.m() * product.n() <= kMostTotals;
+    return gains ? kStreams : 1;
+  }
   const int64_t totals = product.m() * round_up(product.n(), kStripWidth);
   const int64_t shortest = std::max({int64_t{1024}, 4 * side, kLeastWork / (totals + 16 * side)});
   const int64_t parts = std::min({product.k() / shortest, kMostTotals / totals, int64_t{64}});

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/tile_shape.hpp"
 #include "cpu/walk.hpp"
@@ -47,15 +48,15 @@ Plan plan(std::span<const Product> groups, std::optional<DType> activations, con
   for (const Product& group : groups) total += cost(group);
 
   Plan chosen{{}, workers_for(total, machine), order};
-  const auto tiles = static_cast<double>(tiles_for(chosen.workers, total));
+  const int64_t tiles = tiles_for(chosen.workers, total);
   chosen.tilings.reserve(groups.size());
   for (const Product& group : groups) {
     const Route route = route_of(group);
-    const double part = cost(group) / total;
-    const Share share{1 + static_cast<int64_t>(part * chosen.workers),
-                      1 + static_cast<int64_t>(part * tiles)};
-    const auto [rows, weight_rows, window, keeps_weights] =
-        shape_tiles(group, route, order, share, machine.l2_bytes);
+    const auto part_of = [part = cost(group) / total](int64_t all) {
+      return std::max<int64_t>(std::llround(std::ceil(part * static_cast<double>(all))), 1);
+    };
+    const auto [rows, weight_rows, window, keeps_weights] = shape_tiles(
+        group, route, order, {part_of(chosen.workers), part_of(tiles)}, machine.l2_bytes);
     const int64_t cols = ceil_div(weight_rows, group.gate.rows_per_output());
     chosen.tilings.push_back(
         {{rows, cols, route.family->memory_bound_rows},

@@ -86,7 +86,10 @@ class Cutter {
     const auto panels =
         static_cast<int64_t>(kCyclesPerTile / cost_of(route_, rows, kPanelWidth, k_));
     if (is_mx(weights_.type()) || !lies_across(weights_)) return panels * kPanelWidth;
-    const int64_t run_bytes = rows <= unit_ ? 4096 : rows <= 8 * unit_ ? 1024 : 0;
+    const int64_t run_bytes = streams(weights_, rows) ? 64 * kKiB
+                              : rows <= unit_         ? 4096
+                              : rows <= 8 * unit_     ? 1024
+                                                      : 0;
     return std::max(std::max<int64_t>(panels, 2) * kPanelWidth,
                     run_bytes / weights_.elements.unit_bytes());
   }

@@ -41,6 +41,7 @@ CUBEMM_INLINE void load_square(U32 (&square)[kLanes], const uint8_t* from, int64
   const int64_t count = min<int64_t>(max<int64_t>(bytes, 0), kVectorBytes);
   CUBEMM_UNROLL
   for (int i = 0; i < kLanes; ++i, from += stride) {
+    keep_pointer(from);
     square[i] = i < rows ? load_first(from, count) : U32{};
   }
 }
