@@ -42,7 +42,8 @@ def _batches(tokens: int, seed: int) -> list[tuple[Tensor, Tensor, Tensor]]:
 def _cubemm(_: int) -> _Layer:
     gate, up, down = _weights()
     gate_up = (torch.cat([gate[0], up[0]], 1), torch.cat([gate[1], up[1]], 1))
-    return cubemm.MoE(*cubemm.pack([cubemm.MXTensor(*w, "mxfp4") for w in (gate_up, down)]))
+    first, second = cubemm.pack([cubemm.MXTensor(*w, "mxfp4") for w in (gate_up, down)])
+    return cubemm.MoE(first, second)
 
 
 @functools.cache
