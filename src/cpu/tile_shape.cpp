@@ -60,7 +60,9 @@ class Cutter {
 
   /// With few columns, rows are converted by one thread only, and used while they are in cache.
   TileShape narrow() const {
-    const int64_t count = round_up(ceil_div(m_, 8 * unit_), share_.workers);
+    const int64_t least =
+        std::max(ceil_div(m_, 8 * unit_), std::min(share_.tiles, m_ / (2 * unit_)));
+    const int64_t count = round_up(least, share_.workers);
     const int64_t rows = std::min(m_, round_up(ceil_div(m_, count), unit_));
     return {rows, n_, window_for(rows, 128 * kKiB)};
   }
