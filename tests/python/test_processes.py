@@ -96,6 +96,18 @@ print(cubemm.matmul(x, x).sum().item(), others[0].sum().item())
     assert run_python(program) == "8.0 8.0"
 
 
+def test_flush_to_zero_during_the_import_spares_the_lowest_scale(run_python):
+    program = """
+import torch
+torch.set_flush_denormal(True)
+import cubemm
+ones = torch.full((1, 32), 0x38, dtype=torch.uint8)
+x, w = (cubemm.MXTensor(ones, torch.tensor([[code]]).byte(), "mxfp8") for code in (0, 254))
+print(cubemm.linear(x, w).item())
+"""
+    assert run_python(program) == "32.0"
+
+
 def test_the_environment_caps_the_instruction_set(run_python, isa):
     program = PRODUCT + "print(cubemm.info()['isa'], solves())"
     assert run_python(program, CUBEMM_MAX_ISA=isa) == f"{isa} True"
