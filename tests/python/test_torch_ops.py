@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils import prune
 
 import cubemm
 import cubemm.torch
@@ -233,3 +235,43 @@ def test_pytorch_is_imported_on_first_use_and_needs_no_transformers(run_python):
         print(cubemm.torch.Linear.__name__)
     """
     assert run_python(program).split() == ["False", "Linear"]
+
+
+def test_convert_keeps_hooks():
+    layer = torch.nn.Linear(32, 8)
+    handle = layer.register_forward_hook(lambda module, inputs, output: output * 0)
+    model = cubemm.torch.convert(torch.nn.Sequential(layer))
+    assert not model(torch.ones(1, 32)).any()
+    handle.remove()
+    assert model(torch.ones(1, 32)).all()
+
+
+def test_convert_freezes_a_pruned_weight():
+    layer = prune.l1_unstructured(torch.nn.Linear(32, 8), "weight", 0.5)
+    x = torch.randn(2, 32)
+    expected = layer(x)
+    torch.testing.assert_close(cubemm.torch.convert(layer, None)(x), expected)
+
+
+def test_tangents_are_refused():
+    x, w = torch.ones(2, 32), torch.ones(1, 8, 32)
+    with forward_ad.dual_level():
+        assert Linear(w[0])(x).tolist() == [[32] * 8] * 2
+        dual = forward_ad.make_dual(x, x)
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            Linear(w[0])(dual)
+        with pytest.raises(NotImplementedError, match="forward-mode"):
+            grouped_mm(dual, w.mT, torch.tensor([2]))
+
+
+def test_wrong_arguments_are_named():
+    x = torch.ones(2, 2)
+    for message, call in {
+        "w is a MXTensor": lambda: cubemm.torch.linear(x, cubemm.quantize(x, "mxfp4")),
+        "bias is a ndarray": lambda: Linear(x, np.ones(2)),
+        "model is a int": lambda: cubemm.torch.convert(3),
+        "out_dtype is 'float32'": lambda: grouped_mm(x, x, [2], out_dtype="float32"),
+        "offs has shape": lambda: grouped_mm(x, x, torch.tensor(2)),
+    }.items():
+        with pytest.raises((TypeError, ValueError), match=message):
+            call()

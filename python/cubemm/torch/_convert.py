@@ -25,6 +25,8 @@ def convert(
     converted layer's input. `ignore` holds globs for the modules to leave alone, matched against
     their names' dotted tails; by default the output head, routers and adapters.
     """
+    if not isinstance(model, Module):
+        raise TypeError(f"model is a {type(model).__name__}; expected a torch.nn.Module")
     if weights is not None:
         cubemm.quantize(torch.zeros(1), weights, scale_rounding)  # checks both names
     check_activations(activations)

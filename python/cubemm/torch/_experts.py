@@ -13,7 +13,7 @@ from torch.nn import Module, ModuleList
 import cubemm
 from cubemm.torch._frozen import FrozenWeight, weight_of
 from cubemm.torch._grouped_mm import grouped_mm
-from cubemm.torch._ops import grouped_linear, is_traced, needs_gradient
+from cubemm.torch._ops import grouped_linear, is_traced, needs_gradient, refuse_tangents
 
 BACK_END = "cubemm"
 
@@ -47,6 +47,7 @@ def _sum_experts(
     activations = getattr(experts, "activations", None)
     gate = _fused_gate(experts)
     dense = [w for w in (first, down) if isinstance(w, Tensor)]
+    refuse_tangents(x, weights, *biases, *dense)
     if (
         gate
         and not isinstance(first, ModuleList)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import cubemm
+from cubemm.torch._ops import refuse_tangents
 
 
 def grouped_mm(
@@ -40,6 +41,11 @@ def grouped_mm(
         raise ValueError("offs is None; expected the groups' ends, since an operand has 2 axes")
     elif not isinstance(offs, Tensor):
         offs = torch.tensor(offs)
+    if offs is not None and offs.dim() != 1:
+        raise ValueError(f"offs has shape {list(offs.shape)}; expected 1 axis")
+    if not isinstance(out_dtype, torch.dtype | None):
+        raise TypeError(f"out_dtype is {out_dtype!r}; expected a torch.dtype")
+    refuse_tangents(mat_a, mat_b)
     return _grouped_mm(mat_a, mat_b, offs, out_dtype or mat_a.dtype)
 
 

@@ -33,6 +33,8 @@ class Linear(torch.nn.Linear):
         if len(self.frozen.shape) != 2:
             raise ValueError(f"weight has shape {list(self.frozen.shape)}; expected [N, K]")
         self.out_features, self.in_features = self.frozen.shape
+        if not isinstance(bias, Tensor | None):
+            raise TypeError(f"bias is a {type(bias).__name__}; expected a tensor")
         if bias is not None and bias.shape != (self.out_features,):
             raise ValueError(f"bias has shape {list(bias.shape)}; expected [{self.out_features}]")
         if bias is not None and not isinstance(bias, torch.nn.Parameter):

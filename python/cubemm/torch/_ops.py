@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 import cubemm
 from cubemm.torch._frozen import FrozenWeight, row_slabs, weight_of, widened
@@ -11,6 +12,19 @@ from cubemm.torch._frozen import FrozenWeight, row_slabs, weight_of, widened
 
 def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def refuse_tangents(*tensors: Tensor | None) -> None:
+    """Custom operators would drop them without a word."""
+    if forward_ad._current_level >= 0 and any(
+        t is not None and forward_ad.unpack_dual(t).tangent is not None for t in tensors
+    ):
+        raise NotImplementedError("an input has a forward-mode tangent; cubemm has only backward")
+
+
+def _check_frozen(w: FrozenWeight) -> None:
+    if not isinstance(w, FrozenWeight):
+        raise TypeError(f"w is a {type(w).__name__}; expected a FrozenWeight")
 
 
 def is_traced(x: Tensor) -> bool:
@@ -27,6 +41,8 @@ def linear(
     x: Tensor, w: FrozenWeight, bias: Tensor | None = None, activations: str | None = None
 ) -> Tensor:
     """cubemm.linear with gradients for `x` and `bias`; they pass straight through any rounding."""
+    _check_frozen(w)
+    refuse_tangents(x, bias)
     if is_traced(x) or needs_gradient(x, bias):
         return _linear(x, w.handle, w.shape[-2], bias, activations)
     return cubemm.linear(x, w.value, bias, activations=activations)
@@ -36,7 +52,9 @@ def grouped_linear(
     x: Tensor, w: FrozenWeight, offs: Tensor, activations: str | None = None
 ) -> Tensor:
     """cubemm.grouped_linear with a gradient for `x`; it passes straight through any rounding."""
-    return _grouped_linear(x, w.handle, w.shape[-2], offs, activations)
+    _check_frozen(w)
+    refuse_tangents(x)
+    return _grouped_linear(x, w.handle, w.shape[-2], torch.as_tensor(offs), activations)
 
 
 @torch.library.custom_op("cubemm::linear", mutates_args=())

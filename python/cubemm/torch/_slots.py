@@ -92,6 +92,9 @@ def install(
         return model
     layer = Linear(parts[0], module.bias, activations, pack=pack, dtype=module.weight.dtype)
     layer.train(module.training)
+    # Pruning and weight norm recompute the weight in a pre-hook, whose result is frozen now.
+    stale = () if "weight" in module._parameters else ("_forward_pre_hooks",)
+    layer.__dict__.update({k: v for k, v in vars(module).items() if "hook" in k and k not in stale})
     if module is model:
         return layer
     model.set_submodule(slot.module_name, layer)
