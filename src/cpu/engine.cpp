@@ -99,9 +99,9 @@ struct CpuEngine::State {
       job.totals = totals_of(1);
     }
     job.after = after(walk, tile, window);
-    // The hardware fetches long runs by itself.
-    if (window.first + window.length == tile.k() && tile.c.groups == 1 &&
-        tile.n() <= 2 * kPanelWidth && tile.c.row_stride > tile.n() * tile.c.col_stride) {
+    // The hardware keeps up with rows that the kernels write one after the other.
+    const bool is_one_run = writes_directly && tile.c.row_stride == tile.n() * tile.c.col_stride;
+    if (window.first + window.length == tile.k() && tile.c.groups == 1 && !is_one_run) {
       job.output = rows_of(tile.c);
     }
     b_range.include(walk.multiply(job, b));

@@ -70,7 +70,7 @@ struct WalkJob {
   float* totals;  // of the lead's first column
   int64_t totals_stride;
   Lookahead after{};   // to fetch during the last stretch
-  Lookahead output{};  // likewise
+  Lookahead output{};  // each column's during its last stretch
   // With dense weights:
   int64_t groups = 1;
   const int32_t* row_offsets = nullptr;
@@ -100,7 +100,11 @@ void for_each_stretch(const WalkJob& job, int64_t width, int64_t depth, Window w
         stretch.ahead = memory_under(*job.weights, col + width, width, {window.first, depth});
       } else {
         stretch.ahead = job.after;
+      }
+      if (k + depth >= end && job.output.row_bytes != 0) {
         stretch.output = job.output;
+        stretch.output.data += job.output.row_bytes * col / columns;
+        stretch.output.row_bytes = job.output.row_bytes * stretch.columns / columns;
       }
       visit(stretch);
     }
