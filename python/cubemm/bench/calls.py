@@ -83,19 +83,19 @@ def _time_round(
     processes: Mapping[str, PeerProcess],
     timings: dict[tuple[str, Call], list[Timing]],
 ) -> None:
-    def record(name: str, timed: Sequence[Call], new: Sequence[Timing]) -> None:
-        for call, timing in zip(timed, new, strict=True):
+    def record(name: str, new: Mapping[Call, Timing]) -> None:
+        for call, timing in new.items():
             timings.setdefault((name, call), []).append(timing)
 
     def has_a_chance(peer: str, call: Call) -> bool:
-        so_far = timings.get((peer, call))
-        return not so_far or _seconds(so_far) < _HOPELESS * _seconds(timings[interfaces[0], call])
+        own, so_far = timings[interfaces[0], call], timings.get((peer, call))
+        return _seconds(so_far) < _HOPELESS * _seconds(own) if so_far else len(own) == 1
 
     for interface in interfaces:
-        record(interface, calls, time_each(interface, calls))
+        record(interface, time_each(interface, calls))
     for peer, process in processes.items():
         if taken := [call for call in calls if takes(peer, call) and has_a_chance(peer, call)]:
-            record(peer, taken, process.call(time_each, peer, taken))
+            record(peer, process.call(time_each, peer, taken))
 
 
 def _result(

@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import math
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -24,6 +25,7 @@ DENSE_PEERS = {"OpenBLAS": "numpy", "PyTorch": "torch"}
 """And the package that each comes in."""
 
 _LEAST_SECONDS = 0.003
+_MOST_PEER_SECONDS = 1
 Runner = Callable[[], Any]
 
 
@@ -100,5 +102,17 @@ def time_call(interface: str, call: Call) -> Timing:
     return Timing([median(seconds)], error)
 
 
-def time_each(interface: str, calls: Sequence[Call]) -> list[Timing]:
-    return [time_call(interface, call) for call in calls]
+def time_each(interface: str, calls: Sequence[Call]) -> dict[Call, Timing]:
+    """A peer skips the calls that its speed on a smaller one says would take too long.
+
+    PyTorch's float16 products can take minutes.
+    """
+    timings = {}
+    speeds: dict[str, float] = {}  # by layout
+    for call in sorted(calls, key=lambda call: call.operations):
+        if call.operations > _MOST_PEER_SECONDS * speeds.get(call.layout, math.inf):
+            continue
+        timings[call] = time_call(interface, call)
+        if interface in DENSE_PEERS and timings[call].seconds[0] > _LEAST_SECONDS:
+            speeds[call.layout] = call.operations / timings[call].seconds[0]
+    return timings
