@@ -5,7 +5,9 @@ export CLANG ?= clang++
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp')
-TIDY = clang-tidy --quiet --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
+# The deprecated call that this hides is inside libstdc++ 12's stable_sort.
+TIDY = clang-tidy --quiet --extra-arg=-Wno-deprecated-declarations \
+  --extra-arg=-idirafter$(shell $(CXX) -print-file-name=include)
 SANITIZED_TESTS = errors groups memory matmul moe
 
 define build_and_test
