@@ -67,6 +67,7 @@ def test_bench_prints_a_table(run):
         ("multiply", "invalid choice: 'multiply'"),
         ("demo --tokens 0", "'0' is not a positive integer"),
         ("demo --tokens 99999999999", "is more than"),
+        ("info --threads 99999", "--threads is 99999; expected 1 to 1024"),
         ("bench --formats fp4", "invalid choice: 'fp4'"),
     ],
 )
@@ -77,5 +78,6 @@ def test_bad_usage(capsys, line, message):
 
 
 def test_errors_are_one_line(capsys):
-    assert main(["info", "--threads", "99999"]) == 1
-    assert capsys.readouterr().err == "cubemm: count is 99999; expected 1 to 1024, or None\n"
+    assert main(["bench", "moe", "--chart", "moe.svg"]) == 1
+    message = "cubemm: the moe suite has no chart; expected projection or dense\n"
+    assert capsys.readouterr().err == message
