@@ -40,3 +40,20 @@ def dtype_name(dtype: Any) -> str:
     if isinstance(dtype, type):
         return str(np.dtype(dtype))
     return str(dtype).removeprefix("torch.")
+
+
+def to_tensor(array: Array) -> Array:
+    """The same memory. The two libraries share no bfloat16 type, so that goes as its bits."""
+    torch = importlib.import_module("torch")
+    if dtype_name(array.dtype) == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def to_numpy(array: Array) -> Array:
+    """The reverse of `to_tensor`. NumPy's own arrays and scalars pass through."""
+    if isinstance(array, np.ndarray | np.generic):
+        return np.asarray(array)
+    if dtype_name(array.dtype) == "bfloat16":
+        return array.view(sys.modules["torch"].int16).numpy().view(numpy_type("bfloat16"))
+    return array.numpy()

@@ -5,12 +5,11 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 
 import cubemm
-from cubemm._arrays import dtype_name, library_of
+from cubemm._arrays import dtype_name, library_of, to_tensor
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _SLAB_ELEMENTS = 2**21
@@ -37,10 +36,7 @@ def _new_handle(weight: Any) -> torch.Tensor:
 def as_tensor(array: Any) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
         return array
-    array = np.require(array, requirements=["C", "W"])
-    if array.dtype == ml_dtypes.bfloat16:
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+    return to_tensor(np.require(array, requirements=["C", "W"]))
 
 
 def map_parts(function: Callable[..., torch.Tensor], *weights: Any) -> Any:

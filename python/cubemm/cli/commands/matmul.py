@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import cubemm
-from cubemm._arrays import Array, dtype_name, numpy_type
+from cubemm._arrays import Array, dtype_name, to_numpy
 from cubemm.checkpoint import Checkpoint
 from cubemm.cli.output import shape_text, staged
 
@@ -48,7 +48,7 @@ def run(options: argparse.Namespace) -> None:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{options.a} times {options.b}: {error}") from None
     milliseconds = (time.perf_counter() - start) * 1e3
-    result = _as_numpy(result)
+    result = to_numpy(result)
     if options.output:
         with staged(options.output) as draft:
             _write(result, draft)
@@ -113,14 +113,6 @@ def _multiply(a: Any, b: Any, bias: Array | None, options: argparse.Namespace) -
     if is_grouped:
         return cubemm.grouped_linear(a, w, options.offs, sizes=options.sizes, **shared)
     return cubemm.linear(a, w, **shared)
-
-
-def _as_numpy(result: Any) -> Array:
-    if isinstance(result, np.ndarray | np.generic):
-        return np.asarray(result)
-    if dtype_name(result.dtype) == "bfloat16":
-        return result.float().numpy().astype(numpy_type("bfloat16"))
-    return result.numpy()
 
 
 def _write(result: Array, file: Path) -> None:
