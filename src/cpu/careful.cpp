@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cpu/rows.hpp"
+#include "cpu/staged_rows.hpp"
 #include "cpu/unpack.hpp"
 
 namespace cubemm::cpu {
@@ -16,7 +17,14 @@ using PanelRow = std::array<double, kPanelWidth>;
 constexpr int64_t kRun = 2 * kMxBlock;  // keeps the weights in L1
 
 double scale_of(const RowChunk& chunk, int64_t k) {
-  return chunk.scaled ? chunk.scales[k / kMxBlock] : 1;
+  return is_float(chunk.type) ? 1 : chunk.scales[k / kMxBlock];
+}
+
+/// Tiles keep only the range of all their rows together.
+ExponentRange range_of_row(const Route& route, const Operand& a, int64_t row) {
+  float any_block[kMxBlock];
+  return lay_out_scaled(route, a.slice_rows(row, 1), {0, a.k()},
+                        {reinterpret_cast<uint8_t*>(any_block)});
 }
 
 /// The range that packing gives one block of MX weights, whatever else shares its panel.
@@ -39,7 +47,8 @@ class CarefulPanel {
       const int64_t count = std::min(kRun, a.k() - first);
       read_weights(*route.rows, weights, first, count);
       for (size_t i = 0; i < rows.size(); ++i) {
-        read_activations(*route.rows, route.pairing, a, rows[i], first, count, chunk);
+        read_activations(*route.rows, route.pairing, a, {rows[i], first, 1, count}, chunk);
+        route.rows->widen(chunk, /*applies_scales=*/false);
         PanelRow sum = sums[i];
         for (int64_t k = 0; k < count; ++k) {
           const double x = chunk.values[k] * scale_of(chunk, k);
@@ -67,7 +76,8 @@ class CarefulPanel {
 
     RowChunk chunk;
     for (int64_t col = 0; col < weights.rows(); ++col) {
-      read_chunk(kernels, source, col, start, count, chunk);
+      kernels.read(source, {col, start, 1, count}, chunk);
+      kernels.widen(chunk, /*applies_scales=*/false);
       for (int64_t k = 0; k < count; ++k) weights_[k][col] = chunk.values[k] * scale_of(chunk, k);
       for (int64_t k = 0; is_mx(type) && k < count; k += kMxBlock) {
         ranges[col].include(range_of_block(type, {chunk.values + k, kMxBlock},
@@ -82,13 +92,14 @@ class CarefulPanel {
 }  // namespace
 
 void redo_carefully(const Route& route, const Operand& a, const Operand& weights,
-                    std::span<const ExponentRange> rows, ExponentRange bound,
-                    const Totals& totals) {
+                    ExponentRange bound, const Totals& totals) {
   const auto replace = [&](int64_t row, int64_t col, float total) {
     totals.data[row * totals.stride + col] = total;
   };
   std::vector<int64_t> suspects;
+  std::vector<ExponentRange> rows(a.rows());
   for (int64_t row = 0; row < a.rows(); ++row) {
+    rows[row] = range_of_row(route, a, row);
     if (rows[row].high == ExponentRange::kNan) {
       for (int64_t col = 0; col < weights.rows(); ++col) {
         replace(row, col, std::numeric_limits<float>::quiet_NaN());

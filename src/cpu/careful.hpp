@@ -5,8 +5,6 @@
 // holds depends on one row of each operand alone, so an output's bits never depend on the tile.
 #pragma once
 
-#include <span>
-
 #include "cpu/route.hpp"
 
 namespace cubemm::cpu {
@@ -24,6 +22,6 @@ inline constexpr ExponentRange kDenseWeights{0, 0};
 
 /// Recomputes in float64 the totals that need care. `bound` covers all of the weights.
 void redo_carefully(const Route& route, const Operand& a, const Operand& weights,
-                    std::span<const ExponentRange> rows, ExponentRange bound, const Totals& totals);
+                    ExponentRange bound, const Totals& totals);
 
 }  // namespace cubemm::cpu

@@ -181,7 +181,7 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
     const Operand weights = matrix_of(tile, index);
     Totals totals{state.totals_of(index) + lead_of(weights), state.totals_stride};
     if (!route.is_dense() && needs_care(state.a.range(), state.b_range)) [[unlikely]] {
-      redo_carefully(route, tile.a, weights, state.a.row_ranges(), state.b_range, totals);
+      redo_carefully(route, tile.a, weights, state.b_range, totals);
     }
     if (!tile.bias.empty()) {
       totals.bias = read_bias(*route.rows, bias_of(tile, index), state.biases.at(index));

@@ -7,18 +7,26 @@
 #include "cpu/panel.hpp"
 #include "cubemm/core/epilogue.hpp"
 #include "cubemm/core/view.hpp"
+#include "cubemm/tile/tiling.hpp"
 
 namespace cubemm::cpu {
 
-/// Part of a row on its way between formats: value i is values[i] * scales[i / 32].
+/// Part of a row, or a few short rows, on the way between formats. Rows are padded to whole blocks
+/// with zeros. Each array has room for a vector past its last block.
 struct RowChunk {
-  static constexpr int kBlocks = 16;
+  static constexpr int kBlocks = 32;
   static constexpr int kLength = kBlocks * kMxBlock;
 
-  alignas(kCacheLine) float values[kLength];
+  // As `type` stores them, unless that is float32. int8 has float32 scales.
+  alignas(kCacheLine) uint8_t codes[2 * kLength + kCacheLine];
+  uint8_t scale_codes[4 * kBlocks + kCacheLine];
+  // Once they are widened.
+  float values[kLength + kStripWidth];
   float scales[kBlocks];
-  int blocks = 0;
-  bool scaled = false;  // otherwise `scales` is unset
+
+  DType type;
+  int rows;
+  int row_blocks;
 };
 
 /// Scales further than this from 1 are replaced by 1 where they scale only zeros.
@@ -69,12 +77,11 @@ struct StoreJob {
 
 /// Everything that is not a multiplication.
 struct RowKernels {
-  /// Widens whole blocks of contiguous floats or MX elements.
-  void (*load)(DType type, const uint8_t* source, int blocks, float* values);
-  /// Multiplies the scales into the values.
-  void (*apply_scales)(RowChunk& chunk);
-  /// Rounds an unscaled chunk to an MX format or kInt8.
-  void (*round)(DType format, RowChunk& chunk);
+  /// Takes any strides. The region starts on a block, and fits the chunk.
+  void (*read)(const Operand& source, Region region, RowChunk& chunk);
+  /// Sets the chunk's values, and its scales if its type has any.
+  void (*widen)(RowChunk& chunk, bool applies_scales);
+  /// Rounds the chunk's values to an MX format or kInt8, and writes whole blocks.
   void (*quantize)(DType format, ScaleRounding rounding, const RowChunk& chunk, uint8_t* elements,
                    uint8_t* scales);
   /// Returns the range of MX weights.
@@ -175,9 +182,8 @@ struct Family {
   bool stores_native;
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
-  /// Writes one row's chunk, its blocks `stride` apart.
-  ExponentRange (*lay_out)(const Pairing& pairing, const RowChunk& chunk, uint8_t* a,
-                           int64_t stride) = nullptr;
+  /// Takes a chunk of the pairing's `values`, and returns their range.
+  ExponentRange (*lay_out)(const Pairing& pairing, RowChunk& chunk, LaidOut to) = nullptr;
   // These are null where the family cannot be exact.
   ByType<void(const CopyInJob&)> copy_in{};     // by the activations' type
   ByType<void(const MultiplyJob&)> multiply{};  // by the weights' type

@@ -5,8 +5,18 @@
 
 namespace cubemm::cpu {
 
+namespace {
+
+[[noreturn]] void refuse(DType x, DType w) {
+  fail<TypeError>("the operands are ", name_of(x), " and ", name_of(w),
+                  "; expected float or MX types, or int8 for both with no rounding");
+}
+
+}  // namespace
+
 Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DType> activations) {
-  if (activations == x) activations.reset();
+  const bool is_rounded = activations == x;
+  if (is_rounded) activations.reset();
   const DType values = activations.value_or(x);
   const auto route = [&](const Family* family) {
     return Route{isa.rows, family, {x, activations, values, w}};
@@ -16,10 +26,7 @@ Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DT
   };
 
   if (x == DType::kInt8 && w == DType::kInt8 && !activations) return route(isa.dense_int8);
-  if (!(is_mx(x) || is_float(x)) || !takes_weights(isa.fp32)) {
-    fail<TypeError>("the operands are ", name_of(x), " and ", name_of(w),
-                    "; expected float or MX types, or int8 for both with no rounding");
-  }
+  if (!(is_mx(x) || is_float(x) || is_rounded) || !takes_weights(isa.fp32)) refuse(x, w);
   const bool integral =
       values == DType::kInt8 || (is_mx(values) && mx_format(values).is_integral());
   if (integral && takes_weights(isa.int8)) return route(isa.int8);
@@ -29,6 +36,7 @@ Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DT
 }
 
 std::string_view kernel_name(DType x, DType w, std::optional<DType> activations) {
+  if (x == DType::kInt8 && w != x) refuse(x, w);
   return choose_route(instruction_set(), x, w, activations).family->name;
 }
 

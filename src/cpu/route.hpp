@@ -20,14 +20,16 @@ struct Route {
   /// The dot instructions that cover `k`.
   int64_t steps(int64_t k) const { return k >> __builtin_ctz(family->step_length); }
 
+  bool has_scaled_source() const { return !is_float(pairing.source) && !has_integer_totals(); }
   /// Nothing has scales, so nothing needs the careful path.
   bool is_dense() const {
-    return !is_mx(pairing.weights) && !is_mx(pairing.source) && !pairing.rounding;
+    return !is_mx(pairing.weights) && !has_scaled_source() && !pairing.rounding;
   }
   bool has_integer_totals() const { return pairing.weights == DType::kInt8; }
 };
 
 /// The fastest family that is exact for these types. Throws TypeError if none takes them.
+/// Where `x` and `activations` are both int8, x has been rounded already and has float32 scales.
 Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DType> activations);
 
 }  // namespace cubemm::cpu

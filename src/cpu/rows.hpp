@@ -1,20 +1,34 @@
 // Rows with any strides and length, to and from the kernels' whole contiguous blocks.
 #pragma once
 
+#include <algorithm>
+
 #include "cpu/kernels.hpp"
 #include "cubemm/core/buffer.hpp"
 
 namespace cubemm::cpu {
 
-/// Reads up to RowChunk::kLength elements from `first`, a multiple of 32, and pads with zeros.
-void read_chunk(const RowKernels& kernels, const Operand& source, int64_t row, int64_t first,
-                int64_t count, RowChunk& chunk);
+/// Calls `visit(region)` with parts of `all` that each fit a RowChunk.
+template <class Visit>
+void for_each_chunk(Region all, const Visit& visit) {
+  if (all.cols == 0) return;
+  const int64_t height = std::max<int64_t>(RowChunk::kBlocks / block_count(all.cols), 1);
+  for (int64_t row = 0; row < all.rows; row += height) {
+    for (int64_t col = 0; col < all.cols; col += RowChunk::kLength) {
+      visit(Region{all.row + row, all.col + col, std::min(height, all.rows - row),
+                   std::min<int64_t>(RowChunk::kLength, all.cols - col)});
+    }
+  }
+}
 
-/// read_chunk, then the pairing's rounding.
+/// RowKernels::read, then the pairing's rounding.
 void read_activations(const RowKernels& kernels, const Pairing& pairing, const Operand& source,
-                      int64_t row, int64_t first, int64_t count, RowChunk& chunk);
+                      Region region, RowChunk& chunk);
 
-/// A row of floats as float32, or of int32 as it is, in `memory` and with room to read past it.
+/// Widens a matrix of floats into contiguous rows. int32 stays as it is.
+void read_floats(const RowKernels& kernels, const ConstView& matrix, float* values);
+
+/// read_floats into `memory`, with room to read past the row.
 const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer& memory);
 
 /// RowKernels::store for an output with any strides.

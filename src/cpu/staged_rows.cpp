@@ -19,6 +19,19 @@ bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window
          window.length <= (std::abs(a.elements.col_stride) <= 512 ? 256 : 64);
 }
 
+ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to) {
+  ExponentRange range;
+  RowChunk chunk;
+  for_each_chunk({0, window.first, rows.rows(), window.length}, [&](Region part) {
+    read_activations(*route.rows, route.pairing, rows, part, chunk);
+    const int64_t offset =
+        part.row * to.row_stride + (part.col - window.first) / kMxBlock * to.block_stride;
+    range.include(route.family->lay_out(route.pairing, chunk,
+                                        {to.data + offset, to.row_stride, to.block_stride}));
+  });
+  return range;
+}
+
 void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Window window) {
   constexpr int64_t kWordBytes = 4;
   const ConstView& elements = a.elements;
@@ -42,11 +55,8 @@ void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Win
   activations_ = {memory, to.row_stride, is_by_block ? to.block_stride : kWordBytes,
                   rows.groups() == 1 ? 0 : a.rows() * row_bytes};
   if (route.has_integer_totals()) row_offsets_.assign(rows.groups() * a.rows(), 0);
-  if (window.first == 0 && !route.is_dense()) {
-    range_ = {};
-    row_ranges_.assign(a.rows(), {});
-  }
-  if (is_mx(a.type()) || has_contiguous_rows(a)) {
+  if (window.first == 0) range_ = {};
+  if (route.has_scaled_source() || has_contiguous_rows(a)) {
     lay_out(route, rows, window, to);
   } else {
     gather_and_lay_out(route, rows, window, to);
@@ -54,21 +64,11 @@ void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Win
 }
 
 void StagedRows::lay_out(const Route& route, const Operand& rows, Window window, LaidOut to) {
-  const auto& [kernels, family, pairing] = route;
   if (route.is_dense()) {
-    return family->copy_in[static_cast<size_t>(rows.type())](
+    return route.family->copy_in[static_cast<size_t>(rows.type())](
         {rows, window.first, window.length, to, row_offsets_.data()});
   }
-  RowChunk chunk;
-  for (int64_t row = 0; row < rows.rows(); ++row) {
-    for (int64_t k = 0; k < window.length; k += RowChunk::kLength) {
-      read_activations(*kernels, pairing, rows, row, window.first + k,
-                       std::min<int64_t>(RowChunk::kLength, window.length - k), chunk);
-      uint8_t* blocks = to.data + k / kMxBlock * to.block_stride + row * to.row_stride;
-      row_ranges_[row].include(family->lay_out(pairing, chunk, blocks, to.block_stride));
-    }
-    range_.include(row_ranges_[row]);
-  }
+  range_.include(lay_out_scaled(route, rows, window, to));
 }
 
 void StagedRows::gather_and_lay_out(const Route& route, const Operand& rows, Window window,

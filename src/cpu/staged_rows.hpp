@@ -12,14 +12,16 @@ namespace cubemm::cpu {
 /// Whether the kernels can read these activations where they lie.
 bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window window);
 
+/// Converts a window of the rows for a route that is not dense, and returns their range.
+ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to);
+
 class StagedRows {
  public:
-  /// Takes one K window. The ranges cover every window since the one at k = 0.
+  /// Takes one K window. The range covers every window since the one at k = 0.
   void stage(const Route& route, SumOrder order, const Operand& a, Window window);
 
   const Activations& activations() const { return activations_; }
   /// Where anything has scales.
-  const std::vector<ExponentRange>& row_ranges() const { return row_ranges_; }
   ExponentRange range() const { return range_; }
   /// For int8: what to add to each row's totals for this window.
   const int32_t* row_offsets() const { return row_offsets_.data(); }
@@ -31,7 +33,6 @@ class StagedRows {
   Buffer memory_;
   Buffer gathered_;
   Activations activations_;
-  std::vector<ExponentRange> row_ranges_;
   ExponentRange range_;
   std::vector<int32_t> row_offsets_;
 };

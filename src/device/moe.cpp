@@ -62,14 +62,7 @@ class MoE::Chunk {
         top_k_(weights.cols),
         routing_(ids, top_k_, layer.gate_up_.size()),
         weights_(ids.size()) {
-    cpu::RowChunk chunk;
-    for (int64_t token = 0; token < x.rows(); ++token) {
-      for (int64_t first = 0; first < top_k_; first += cpu::RowChunk::kLength) {
-        const int64_t count = std::min<int64_t>(cpu::RowChunk::kLength, top_k_ - first);
-        cpu::read_chunk(kernels_, weights, token, first, count, chunk);
-        std::copy_n(chunk.values, count, &weights_[token * top_k_ + first]);
-      }
-    }
+    cpu::read_floats(kernels_, weights, weights_.data());
     allocate();
   }
   ~Chunk() { idle_memory = std::move(memory_); }

@@ -1,65 +1,11 @@
 #include "cubemm/device/quantize.hpp"
 
-#include <cstring>
-
-#include "cpu/instruction_sets.hpp"
-#include "cpu/rows.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
-#include "device/parallel_rows.hpp"
+#include "device/convert_rows.hpp"
 
 namespace cubemm {
-
-namespace {
-
-using cpu::RowChunk;
-
-/// Rows of whole blocks that follow each other in every view are one long row. That fills chunks.
-template <class... Views>
-void join_rows(int64_t k, Views&... views) {
-  const auto runs_on = [](const auto& v) {
-    return v.col_stride == v.unit_bytes() && v.row_stride == v.units_per_row() * v.col_stride;
-  };
-  if (k % kMxBlock != 0 || !(runs_on(views) && ...)) return;
-  ((views.cols *= views.rows, views.rows = 1), ...);
-}
-
-/// Calls `body(group, row, first, count, chunk)` on each part of each row of `x`.
-template <class Body>
-void for_each_chunk(const cpu::RowKernels& kernels, const Operand& x, const Body& body) {
-  constexpr int64_t kPiece = 16 * RowChunk::kLength;  // so that threads can share a long row
-  const int64_t pieces = ceil_div(x.k(), kPiece);
-  for_each_row(x.groups(), x.rows() * pieces, std::min(x.k(), kPiece),
-               [&](int64_t group, int64_t index) {
-                 const Operand matrix = x.group(group);
-                 const int64_t row = index / pieces;
-                 const int64_t start = index % pieces * kPiece;
-                 RowChunk chunk;
-                 for (int64_t first = start; first < std::min(start + kPiece, x.k());
-                      first += RowChunk::kLength) {
-                   const int64_t count = std::min<int64_t>(RowChunk::kLength, x.k() - first);
-                   cpu::read_chunk(kernels, matrix, row, first, count, chunk);
-                   body(group, row, first, count, chunk);
-                 }
-               });
-}
-
-void quantize_checked(ConstView x, View elements, View scales, ScaleRounding rounding) {
-  join_rows(x.cols, x, elements, scales);
-  const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_each_chunk(kernels, x,
-                 [&](int64_t group, int64_t row, int64_t first, int64_t count, RowChunk& chunk) {
-                   uint8_t* codes = elements.group(group).at(row, first);
-                   uint8_t padded[RowChunk::kLength];
-                   const bool is_whole = count % kMxBlock == 0;
-                   kernels.quantize(elements.type, rounding, chunk, is_whole ? codes : padded,
-                                    scales.group(group).at(row, first / kMxBlock));
-                   if (!is_whole) std::memcpy(codes, padded, storage_bytes(elements.type, count));
-                 });
-}
-
-}  // namespace
 
 MxTensor::MxTensor(DType format, int64_t groups, int64_t rows, int64_t k) {
   check_mx("format", format);
@@ -90,7 +36,7 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
   check_apart("elements", elements, x);
   check_apart("scales", scales, x);
   check_apart("scales", scales, elements);
-  if (!x.empty()) quantize_checked(x, elements, scales, rounding);
+  quantize_rows(x, elements, scales, rounding);
 }
 
 void dequantize(const Operand& x, const View& out) {
@@ -100,13 +46,7 @@ void dequantize(const Operand& x, const View& out) {
   check_output("out", out, x.groups(), x.rows(), x.k());
   check_apart("out", out, x.elements);
   check_apart("out", out, x.scales);
-
-  const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_each_chunk(
-      kernels, x, [&](int64_t group, int64_t row, int64_t first, int64_t count, RowChunk& chunk) {
-        kernels.apply_scales(chunk);
-        cpu::write_totals(kernels, {out.group(group).slice(row, first, 1, count), {chunk.values}});
-      });
+  dequantize_rows(x, out);
 }
 
 }  // namespace cubemm

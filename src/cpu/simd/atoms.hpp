@@ -30,3 +30,11 @@
 #else
 #include "cpu/simd/atoms/portable.hpp"
 #endif
+
+namespace cubemm::cpu {
+namespace {
+
+CUBEMM_INLINE bool any_above(U8 x, uint8_t limit) { return any_zero_byte(as<U8>(x <= limit)); }
+
+}  // namespace
+}  // namespace cubemm::cpu

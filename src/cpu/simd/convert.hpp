@@ -2,13 +2,10 @@
 #pragma once
 
 #include "cpu/kernels.hpp"
-#include "cpu/simd/prefetch.hpp"
 #include "cpu/simd/small_float.hpp"
 
 namespace cubemm::cpu {
 namespace {
-
-inline constexpr int kBlockVectors = kMxBlock / kLanes;
 
 /// Calls `body.operator()<format>()`, so that the format's constants fold into the code.
 template <class Body>
@@ -70,30 +67,51 @@ void load_elements(const uint8_t* source, int count, float* values) {
   }
 }
 
-inline void load_blocks(DType type, const uint8_t* source, int blocks, float* values) {
-  constexpr int kRowAhead = 4 << 10;  // rows usually follow each other
-  const int count = blocks * kMxBlock;
-  with_float(type, [&]<DType kType>() {
-    for (int i = 0; i < count; i += kLanes) {
-      const uint8_t* from = source + storage_bytes(kType, 1) * i;
-      fetch(from + kRowAhead);
-      store(values + i, widen_floats<kType>(from));
+/// The float32 bits of e8m0 codes other than NaN.
+CUBEMM_INLINE I32 scale_bits(I32 codes) {
+  return max(codes << kFloatMantissaBits, splat<I32>(kFloatUnit / 2));
+}
+
+CUBEMM_INLINE void widen_scales(RowChunk& chunk) {
+  for (int block = 0; block < chunk.rows * chunk.row_blocks; block += kLanes) {
+    const auto codes = as<I32>(widen_bytes(chunk.scale_codes + block));
+    store(chunk.scales + block, chunk.type == DType::kInt8
+                                    ? load<I32>(chunk.scale_codes + sizeof(float) * block)
+                                : codes == kNanScale ? kFloatNan
+                                                     : scale_bits(codes));
+  }
+}
+
+inline void widen_chunk(RowChunk& chunk, bool applies_scales) {
+  const int count = chunk.rows * chunk.row_blocks * kMxBlock;
+  const auto widen_each = [&](auto widen_at) CUBEMM_LAMBDA {
+    for (int block = 0; block < count; block += kMxBlock) {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kMxBlock; i += kLanes)
+        store(chunk.values + block + i, widen_at(block + i));
     }
+  };
+  if (chunk.type == DType::kFloat32) return;
+  with_float(chunk.type, [&]<DType kType>() {
+    widen_each(
+        [&](int i) { return widen_floats<kType>(chunk.codes + storage_bytes(kType, 1) * i); });
   });
-  with_format(type, [&]<DType kFormat>() { load_elements<kFormat>(source, count, values); });
+  if (is_float(chunk.type)) return;
+
+  if (chunk.type == DType::kInt8) {
+    widen_each([&](int i) { return to_float(as<I32>(widen_bytes(chunk.codes + i) << 24) >> 24); });
+  }
+  with_format(chunk.type,
+              [&]<DType kFormat>() { load_elements<kFormat>(chunk.codes, count, chunk.values); });
+  widen_scales(chunk);
+  if (!applies_scales) return;
+  widen_each([&](int i) { return load<F32>(chunk.values + i) * chunk.scales[i / kMxBlock]; });
 }
 
 inline void add_multiple(const float* values, float factor, int64_t count, float* sums) {
   for (int64_t i = 0; i < count; i += kLanes) {
     store(sums + i, multiply_add(load<F32>(values + i), splat<F32>(factor), load<F32>(sums + i)));
   }
-}
-
-inline void apply_scales(RowChunk& chunk) {
-  for (int i = 0; i < chunk.blocks * kMxBlock; i += kLanes) {
-    store(chunk.values + i, load<F32>(chunk.values + i) * chunk.scales[i / kMxBlock]);
-  }
-  chunk.scaled = false;
 }
 
 }  // namespace

@@ -53,6 +53,9 @@ void copy_units(ConstView from, View to) {
   const bool is_transpose =
       to.col_stride == kUnit && from.col_stride != kUnit && from.row_stride == kUnit;
   const bool is_straight = to.col_stride == kUnit && from.col_stride == kUnit;
+  if (is_straight && to.row_stride == to.cols * kUnit && from.row_stride == to.row_stride) {
+    to.cols *= std::exchange(to.rows, 1);
+  }
   for (int64_t group = 0; group < to.groups;
        ++group, from.data += from.group_stride, to.data += to.group_stride) {
     if (is_transpose && kUnit == 4 && transpose_matrix<U32>(from, to)) continue;

@@ -223,21 +223,21 @@ constexpr int unsigned_offset(DType format) {
   return element.twos_complement ? 128 : static_cast<int>(element.units(element.largest_code));
 }
 
-/// Integral formats to quads of unscaled units plus unsigned_offset.
-template <DType kFormat>
+/// Integral formats to quads of unscaled units plus kOffset.
+template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
 struct Quads {
   using Plain = Quads;
   static constexpr bool kHasScales = true;
   static constexpr int kParts = 8 / bit_width(kFormat);
   static constexpr Table<uint8_t> kUnits{[](int code) {
     const int64_t units = mx_format(kFormat).units(code % 8);
-    return unsigned_offset(kFormat) + (code < 8 ? units : -units);
+    return kOffset + (code < 8 ? units : -units);
   }};
 
   CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    if constexpr (mx_format(kFormat).twos_complement) return word ^ kQuadFlip;
+    if constexpr (mx_format(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
     return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
 };

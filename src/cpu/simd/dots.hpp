@@ -2,7 +2,7 @@
 // instruction set's atoms allow it.
 #pragma once
 
-#include "cpu/simd/lay_out.hpp"
+#include "cpu/simd/lay_out_int8.hpp"
 
 namespace cubemm::cpu {
 namespace {

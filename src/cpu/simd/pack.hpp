@@ -75,23 +75,10 @@ void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBloc
 /// Interleaves kDepth vectors, each of one k, into the words of as many times kLanes columns.
 template <int kDepth>
 CUBEMM_INLINE void interleave(U32* x) {
-  const auto zip = []<class Vector>(U32& a, U32& b) CUBEMM_LAMBDA {
-    const Vector first = as<Vector>(a);
-    const Vector second = as<Vector>(b);
-    a = as<U32>(shuffle<PieceZip<Vector, 0>>(first, second));
-    b = as<U32>(shuffle<PieceZip<Vector, 1>>(first, second));
-  };
   if constexpr (kDepth > 1) {
-    // Zips work within 16-byte pieces, so first deal each piece the columns that it will end with.
     CUBEMM_UNROLL
-    for (int i = 0; i < kDepth; ++i) x[i] = shuffle<Deal<kDepth>>(x[i], x[i]);
-  }
-  if constexpr (kDepth == 2) zip.template operator()<U16>(x[0], x[1]);
-  if constexpr (kDepth == 4) {
-    zip.template operator()<U8>(x[0], x[2]);
-    zip.template operator()<U8>(x[1], x[3]);
-    zip.template operator()<U8>(x[0], x[1]);
-    zip.template operator()<U8>(x[2], x[3]);
+    for (int i = 0; i < kDepth; ++i) x[i] = deal<kDepth>(x[i]);
+    zip_pieces<std::conditional_t<kDepth == 2, U16, U8>, kDepth>(x);
   }
 }
 

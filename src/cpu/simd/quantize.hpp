@@ -24,7 +24,7 @@ template <DType kFormat>
 struct BlockScales {
   CUBEMM_INLINE BlockScales(const RowChunk& chunk, ScaleRounding rounding) {
     const int32_t carry = carry_into_exponent(rounding);
-    for (int block = 0; block < chunk.blocks; block += kLanes) {
+    for (int block = 0; block < chunk.rows * chunk.row_blocks; block += kLanes) {
       const I32 largest = largest_of_blocks(chunk.values + block * kMxBlock);
       const auto finite = largest < kFloatInfinity;
       // Normalises the top binade of subnormals, which can round up to a scale above the lowest.
@@ -33,8 +33,7 @@ struct BlockScales {
       const I32 code =
           min(max(exponent - mx_format(kFormat).max_exponent, I32{}), splat<I32>(kNanScale - 1));
       store(codes + block, finite ? code : kNanScale);
-      store(values + block, finite ? value_of(code) : kFloatNan);
-      store(inverses + block, finite ? value_of(2 * kScaleBias - code) : 0);
+      store(inverses + block, finite ? scale_bits(2 * kScaleBias - code) : 0);
     }
   }
 
@@ -47,12 +46,7 @@ struct BlockScales {
     return kFloatUnit - 1 - SmallFloat(kElement).largest_bits() % kFloatUnit;
   }
 
-  CUBEMM_INLINE static I32 value_of(I32 code) {
-    return max(code << kFloatMantissaBits, splat<I32>(kFloatUnit / 2));
-  }
-
   uint32_t codes[RowChunk::kBlocks];
-  float values[RowChunk::kBlocks]{};
   float inverses[RowChunk::kBlocks];
 };
 
@@ -62,7 +56,7 @@ void quantize_chunk(ScaleRounding rounding, const RowChunk& chunk, uint8_t* elem
   const SmallFloat element(mx_format(kFormat));
   const BlockScales<kFormat> scales(chunk, rounding);
   constexpr int64_t kBlockBytes = storage_bytes(kFormat, kMxBlock);
-  const int blocks = chunk.blocks;
+  const int blocks = chunk.rows * chunk.row_blocks;
   for (int block = 0; block < blocks; ++block, elements += kBlockBytes) {
     scale_codes[block] = static_cast<uint8_t>(scales.codes[block]);
     if (scales.codes[block] == kNanScale) [[unlikely]] {
@@ -88,54 +82,35 @@ void quantize_chunk(ScaleRounding rounding, const RowChunk& chunk, uint8_t* elem
   }
 }
 
-inline void quantize_blocks(DType format, ScaleRounding rounding, const RowChunk& chunk,
-                            uint8_t* elements, uint8_t* scales) {
-  with_format(format,
-              [&]<DType kFormat>() { quantize_chunk<kFormat>(rounding, chunk, elements, scales); });
-}
-
-template <class Round>
-CUBEMM_INLINE void replace_values(RowChunk& chunk, Round round) {
-  const int blocks = chunk.blocks;
-  for (int block = 0; block < blocks; ++block) {
-    float* values = chunk.values + block * kMxBlock;
-    CUBEMM_UNROLL
-    for (int i = 0; i < kMxBlock; i += kLanes) {
-      store(values + i, round(load<F32>(values + i), block));
-    }
-  }
-  chunk.scaled = true;
-}
-
-template <DType kFormat>
-void round_to_mx(RowChunk& chunk) {
-  const SmallFloat element(mx_format(kFormat));
-  const BlockScales<kFormat> scales(chunk, ScaleRounding::kFloor);
-  std::memcpy(chunk.scales, scales.values, sizeof chunk.scales);
-  replace_values(chunk, [&](F32 x, int block) {
-    return element.round(x * scales.inverses[block], element.largest_bits());
-  });
-}
-
-inline void round_to_int8(RowChunk& chunk) {
+inline void quantize_to_int8(const RowChunk& chunk, uint8_t* elements, uint8_t* scale_codes) {
   constexpr float kLargest = 127;
+  // Adding it leaves the nearest integer in the low bits.
   constexpr float kDropsFraction = 1.5F * power_of_two(kFloatMantissaBits);
+  const int blocks = chunk.rows * chunk.row_blocks;
+  float scales[RowChunk::kBlocks];
   float divisors[RowChunk::kBlocks];
-  for (int block = 0; block < chunk.blocks; block += kLanes) {
+  for (int block = 0; block < blocks; block += kLanes) {
     const I32 largest = largest_of_blocks(chunk.values + block * kMxBlock);
     const F32 scale = as<F32>(largest) / kLargest;
-    store(chunk.scales + block, largest < kFloatInfinity ? as<I32>(scale) : kFloatNan);
+    store(scales + block, largest < kFloatInfinity ? as<I32>(scale) : kFloatNan);
     store(divisors + block, scale > 0 ? scale : 1);
   }
-  replace_values(chunk, [&](F32 x, int block) {
-    const F32 rounded = x / divisors[block] + kDropsFraction - kDropsFraction;
-    return min(max(rounded, splat<F32>(-kLargest)), splat<F32>(kLargest));
-  });
+  for (int block = 0; block < blocks; ++block, elements += kMxBlock) {
+    store(scale_codes + sizeof(float) * block, scales[block]);
+    CUBEMM_UNROLL
+    for (int i = 0; i < kMxBlock; i += kLanes) {
+      const F32 x = load<F32>(chunk.values + block * kMxBlock + i) / divisors[block];
+      const F32 limited = min(max(x, splat<F32>(-kLargest)), splat<F32>(kLargest));
+      store_bytes(elements + i, as<U32>(limited + kDropsFraction));
+    }
+  }
 }
 
-inline void round_blocks(DType format, RowChunk& chunk) {
-  if (format == DType::kInt8) return round_to_int8(chunk);
-  with_format(format, [&]<DType kFormat>() { round_to_mx<kFormat>(chunk); });
+inline void quantize_blocks(DType format, ScaleRounding rounding, const RowChunk& chunk,
+                            uint8_t* elements, uint8_t* scales) {
+  if (format == DType::kInt8) return quantize_to_int8(chunk, elements, scales);
+  with_format(format,
+              [&]<DType kFormat>() { quantize_chunk<kFormat>(rounding, chunk, elements, scales); });
 }
 
 }  // namespace

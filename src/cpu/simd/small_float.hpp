@@ -33,36 +33,20 @@ class SmallFloat {
     return as<F32>(as<U32>(bits) | (codes << (32 - format_.bits) & kFloatSign));
   }
 
-  /// The nearest value, ties to even, with magnitudes limited to the float32 bits `limit`.
-  CUBEMM_INLINE F32 round(F32 x, int32_t limit) const {
-    const Rounded rounded = round_magnitude(x, limit);
-    return as<F32>(as<U32>(rounded.sum - as<F32>(rounded.offset)) | (as<U32>(x) & kFloatSign));
-  }
-
-  /// The code of round(x, limit).
+  /// The nearest code, ties to even, with magnitudes limited to the float32 bits `limit`.
   CUBEMM_INLINE U32 encode(F32 x, int32_t limit) const {
-    const Rounded rounded = round_magnitude(x, limit);
-    const I32 magnitude = as<I32>(rounded.sum) & (format_.sign_bit() - 1);
+    const I32 limited = min(magnitude_bits(x), splat<I32>(limit));
+    const I32 binade = max(limited & kFloatInfinity, splat<I32>(smallest_normal_));
+    // The offset's last bit is worth the format's last bit, so the hardware does the rounding. Its
+    // low bits hold the binade's first code, so that the sum's hold the result's.
+    const I32 offset = binade + (binade >> dropped_bits_) +
+                       (dropped_bits_ * kFloatUnit - (smallest_normal_ >> dropped_bits_));
+    const I32 magnitude = as<I32>(as<F32>(limited) + as<F32>(offset)) & (format_.sign_bit() - 1);
     if (format_.twos_complement) return as<U32>(as<I32>(x) < 0 ? -magnitude : magnitude);
     return as<U32>(magnitude) | (as<U32>(x) >> (32 - format_.bits) & format_.sign_bit());
   }
 
  private:
-  struct Rounded {
-    I32 offset;
-    F32 sum;
-  };
-
-  /// Adds a number whose last bit is worth the format's last bit, so the hardware does the
-  /// rounding. Its low bits hold the binade's first code, so that the sum's hold the result's.
-  CUBEMM_INLINE Rounded round_magnitude(F32 x, int32_t limit) const {
-    const I32 magnitude = min(magnitude_bits(x), splat<I32>(limit));
-    const I32 binade = max(magnitude & kFloatInfinity, splat<I32>(smallest_normal_));
-    const I32 offset = binade + (binade >> dropped_bits_) +
-                       (dropped_bits_ * kFloatUnit - (smallest_normal_ >> dropped_bits_));
-    return {offset, as<F32>(magnitude) + as<F32>(offset)};
-  }
-
   MxFormat format_;
   int dropped_bits_;
   int32_t smallest_normal_;

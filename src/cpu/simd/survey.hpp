@@ -87,7 +87,7 @@ class PanelSurvey {
         panel_[block * kPanelStrips + strip] = flags[strip];
       }
     }
-    return any_zero_byte(as<U8>(largest <= uint8_t{kElement.largest_code}));
+    return any_above(largest, kElement.largest_code);
   }
 
   uint8_t* panel_;

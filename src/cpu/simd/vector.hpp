@@ -50,6 +50,8 @@ CUBEMM_INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+CUBEMM_INLINE uint8_t* bytes_of(float* values) { return reinterpret_cast<uint8_t*>(values); }
+
 template <class Vector, class Scalar>
 CUBEMM_INLINE Vector splat(Scalar value) {
   return value - Vector{};  // subtracting keeps the sign of a zero
@@ -111,7 +113,7 @@ struct EveryOther {
   static constexpr int from(int lane) { return 2 * lane + kParity; }
 };
 
-/// Lane i combines all lanes of `vector_at(i)`.
+/// Lane i combines the i-th run of kCount lanes, among those of `vector_at(0)` and onwards.
 template <int kCount = kLanes, class VectorAt, class Combine>
 CUBEMM_INLINE I32 reduce_each(VectorAt vector_at, Combine combine, int first = 0) {
   if constexpr (kCount == 1) {
@@ -158,6 +160,29 @@ struct Deal {
     return lane % 4 / kShare * (kLanes / kParts) + lane / 4 * kShare + lane % kShare;
   }
 };
+
+template <int kParts>
+CUBEMM_INLINE U32 deal(U32 x) {
+  return shuffle<Deal<kParts>>(x, x);
+}
+
+/// Interleaves the lanes of kCount vectors within their pieces. If they were dealt into kCount
+/// parts first, that interleaves the whole vectors.
+template <class Vector, int kCount>
+CUBEMM_INLINE void zip_pieces(U32* x) {
+  const auto zip = [](U32& a, U32& b) CUBEMM_LAMBDA {
+    const Vector first = as<Vector>(a);
+    const Vector second = as<Vector>(b);
+    a = as<U32>(shuffle<PieceZip<Vector, 0>>(first, second));
+    b = as<U32>(shuffle<PieceZip<Vector, 1>>(first, second));
+  };
+  if constexpr (kCount == 4) {
+    zip(x[0], x[2]);
+    zip(x[1], x[3]);
+    zip(x[2], x[3]);
+  }
+  zip(x[0], x[1]);
+}
 
 template <class Vector, int kLength>
 CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {

@@ -8,9 +8,9 @@ namespace {
 
 #if defined(CUBEMM_HAS_INT8_DOT)
 struct Int8Sum {
+  using Lanes = U32;
   static constexpr bool kTakesFullBytes = true;
 
-  CUBEMM_INLINE static uint32_t start(int32_t first, int32_t second) { return first + second; }
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     dot_int8(sum, weights, activations);
   }
@@ -20,12 +20,9 @@ struct Int8Sum {
 /// Keeps two 16-bit sums for each column. With 4-bit weights the true sum over half a block fits,
 /// so wrapping on the way there is harmless. 8-bit weights would saturate.
 struct Int8Sum {
+  using Lanes = U16;
   static constexpr bool kTakesFullBytes = false;
 
-  /// `first` and `second` are what the first and last two bytes of each quad should start from.
-  CUBEMM_INLINE static uint32_t start(int32_t first, int32_t second) {
-    return (static_cast<uint32_t>(first) & 0xffff) | static_cast<uint32_t>(second) << 16;
-  }
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     sum = as<U32>(as<U16>(sum) + add_byte_products(as<U16>(weights), as<U16>(activations)));
     pin(sum);  // reordering these additions would spill the whole tile
