@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import xml.etree.ElementTree as ET
 from collections import Counter, defaultdict
@@ -67,6 +68,18 @@ def test_a_plans_params_give_the_same_plan_and_time():
     assert result.ok
     assert result.plan.buffers == plan.buffers
     assert result.estimate.seconds == pytest.approx(plan.estimate.seconds)
+
+
+@pytest.mark.parametrize(
+    "problem", [Problem(300, 200, 100), Problem(90, 70, 200, "mxfp4", sizes=[60, 0, 30])], ids=str
+)
+def test_plans_and_simulations_can_be_pickled(problem):
+    result = cube.simulate(problem, cube.chip("950", cores=3), seed=5, baseM=32)
+    plan, twin = result.plan, pickle.loads(pickle.dumps(result))
+    assert (twin.ok, twin.estimate, twin.trace()) == (True, result.estimate, result.trace())
+    for other in (twin.plan, pickle.loads(pickle.dumps(plan))):
+        assert (repr(other), other.estimate) == (repr(plan), plan.estimate)
+        assert other.tiles() == plan.tiles()
 
 
 def test_figures_can_be_replaced():

@@ -1,9 +1,9 @@
 """Plans, simulations and their results."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cubemm import _core
 from cubemm._arrays import dtype_name
@@ -12,6 +12,7 @@ from cubemm.cube._problem import Problem, Tile
 from cubemm.cube._svg import draw_tiles
 
 MOST_LISTED_TILES = 100_000
+T = TypeVar("T")
 
 
 class BufferUse(NamedTuple):
@@ -48,18 +49,47 @@ def _estimate(fields: dict[str, Any], multiply_adds: float) -> Estimate:
     return Estimate(tflops=tflops, **fields)
 
 
+class _Native(Generic[T]):
+    """Holds a C++ object, which a pickled copy makes again if it ever needs it."""
+
+    def __init__(self, make: Callable[..., T], *arguments: Any) -> None:
+        self._make, self._arguments = make, arguments
+        self._made: T | None = None
+
+    def get(self) -> T:
+        if self._made is None:
+            self._made = self._make(*self._arguments)
+        return self._made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Native, (self._make, *self._arguments)
+
+
+def _search(problem: Problem, chip: dict[str, Any], given: dict[str, int]) -> _core.CubePlan:
+    fields = {
+        name: dtype_name(value) if name.endswith("dtype") and value is not None else value
+        for name, value in vars(problem).items()
+    }
+    return _core.cube_plan(fields, chip, given)
+
+
+def _run(plan: _Native[_core.CubePlan], seed: int) -> _core.CubeSimulation:
+    return plan.get().simulate(seed)
+
+
 class Plan:
     """A legal tiling. If `is_sampled`, its estimate is scaled up from the first rounds of tiles."""
 
-    def __init__(self, problem: Problem, chip: dict[str, Any], native: _core.CubePlan) -> None:
+    def __init__(self, problem: Problem, chip: dict[str, Any], given: dict[str, int]) -> None:
         self.problem = problem
         self.chip = chip
+        self._native = _Native(_search, problem, dict(chip), given)
+        native = self._native.get()
         self.params = dict(native.params())
         self.buffers = {name: BufferUse(used, size) for name, used, size in native.buffers()}
         self.estimate = _estimate(native.estimate(), native.multiply_adds())
         self.is_sampled = native.is_sampled
         self.tile_count = native.tile_count
-        self._native = native
 
     def __repr__(self) -> str:
         return f"Plan({self.problem}, chip={self.chip['name']!r}, params={self.params})"
@@ -74,7 +104,7 @@ class Plan:
         cores = self.chip["cores"]
         tiles = (
             Tile(place % cores, place // cores, *tile)
-            for place, tile in enumerate(self._native.tiles())
+            for place, tile in enumerate(self._native.get().tiles())
         )
         return [tile for tile in tiles if tile.rows and tile.cols]
 
@@ -92,27 +122,27 @@ class Plan:
         """Runs the tiling with every check, on generated operands whose sums are exact."""
         if not 0 <= operator.index(seed) < 2**32:
             raise ValueError(f"seed is {seed}; expected 0 to {2**32 - 1}")
-        native = self._native.simulate(seed)
-        return Simulation(self, native, _estimate(native.estimate(), self._native.multiply_adds()))
+        return Simulation(self, seed)
 
 
 class Simulation:
     """`mismatches` counts the elements of C that differ from the CPU library's."""
 
-    def __init__(self, plan: Plan, native: _core.CubeSimulation, estimate: Estimate) -> None:
+    def __init__(self, plan: Plan, seed: int) -> None:
         self.plan = plan
+        self._native = _Native(_run, plan._native, seed)
+        native = self._native.get()
         self.findings = [Finding(*finding) for finding in native.findings()]
         self.mismatches = native.mismatches
         self.ok = not self.findings and not self.mismatches
-        self.estimate = estimate
-        self._native = native
+        self.estimate = _estimate(native.estimate(), plan._native.get().multiply_adds())
 
     def __repr__(self) -> str:
         return f"Simulation(findings={self.findings}, mismatches={self.mismatches})"
 
     def trace(self) -> bytes:
         """The estimated timeline as Chrome trace JSON, which Perfetto opens."""
-        return self._native.trace()
+        return self._native.get().trace()
 
 
 def plan(problem: Problem, chip: str | Mapping[str, Any] | None = None, **params: int) -> Plan:
@@ -123,17 +153,13 @@ def plan(problem: Problem, chip: str | Mapping[str, Any] | None = None, **params
     """
     if not isinstance(problem, Problem):
         raise TypeError(f"problem is a {type(problem).__name__}; expected a Problem")
-    fields = {
-        name: dtype_name(value) if name.endswith("dtype") and value is not None else value
-        for name, value in vars(problem).items()
-    }
     if chip is None:
         chip = problem.default_chip
     if isinstance(chip, str):
         chip = _problem.chip(chip)
     if not isinstance(chip, Mapping) or chip.keys() != _problem.chip("950").keys():
         raise TypeError(f"chip is {chip!r}; expected a name, or the result of cube.chip")
-    return Plan(problem, dict(chip), _core.cube_plan(fields, dict(chip), params))
+    return Plan(problem, dict(chip), params)
 
 
 def simulate(
