@@ -109,8 +109,10 @@ void check(const MatmulProblem& problem) {
 BlockParams KernelParams::block_params(const MatmulProblem& problem) const {
   const bool has_bias = problem.bias.has_value();
   if (is_mx(problem.a)) return MxMmadParams{{baseM, baseN, baseK}, l1Params, has_bias, l0cDB > 1};
-  return BasicMmadParams{mL1,   nL1,     kL1, baseM, baseN, baseK, std::max<int>(l1BufferNum, 1),
-                         l0cDB, has_bias};
+  const int l1_stages = std::max<int>(l1BufferNum, 1);
+  const BasicMmadParams basic{mL1, nL1, kL1, baseM, baseN, baseK, l1_stages, l0cDB, has_bias};
+  check(basic, {{"mL1", "nL1", "kL1"}, {"baseM", "baseN", "baseK"}, "l1BufferNum", "l0cDB"});
+  return basic;
 }
 
 int64_t ProblemTensors::Stack::bytes() const {

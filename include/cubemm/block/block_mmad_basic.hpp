@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 
 #include "cubemm/block/block_loop.hpp"
 #include "cubemm/core/error.hpp"
@@ -20,19 +21,28 @@ struct BasicMmadParams {
   bool isBias = false;
 };
 
-inline void check(const BasicMmadParams& params) {
-  const auto require_nested = [](char axis, int64_t l1, int64_t l0) {
-    if (l0 <= 0) fail(axis, "l0 is ", l0, "; expected a positive size");
-    if (l1 < l0) fail(axis, "l1 is ", l1, "; expected at least ", axis, "l0 (", l0, ")");
+/// What errors call the fields of BasicMmadParams, which a kernel may take under other names.
+struct BasicMmadNames {
+  std::array<const char*, 3> l1{"ml1", "nl1", "kl1"};
+  std::array<const char*, 3> l0{"ml0", "nl0", "kl0"};
+  const char* l1_stages = "l1Stages";
+  const char* l0c_stages = "l0cStages";
+};
+
+inline void check(const BasicMmadParams& params, const BasicMmadNames& names = {}) {
+  const auto require_nested = [&](size_t axis, int64_t l1, int64_t l0) {
+    if (l0 <= 0) fail(names.l0[axis], " is ", l0, "; expected a positive size");
+    if (l1 >= l0) return;
+    fail(names.l1[axis], " is ", l1, "; expected at least ", names.l0[axis], " (", l0, ")");
   };
-  require_nested('m', params.ml1, params.ml0);
-  require_nested('n', params.nl1, params.nl0);
-  require_nested('k', params.kl1, params.kl0);
+  require_nested(0, params.ml1, params.ml0);
+  require_nested(1, params.nl1, params.nl0);
+  require_nested(2, params.kl1, params.kl0);
   if (params.l1Stages != 1 && params.l1Stages != 2 && params.l1Stages != 4) {
-    fail("l1Stages is ", params.l1Stages, "; expected 1, 2 or 4");
+    fail(names.l1_stages, " is ", params.l1Stages, "; expected 1, 2 or 4");
   }
   if (params.l0cStages != 1 && params.l0cStages != 2) {
-    fail("l0cStages is ", params.l0cStages, "; expected 1 or 2");
+    fail(names.l0c_stages, " is ", params.l0cStages, "; expected 1 or 2");
   }
 }
 

@@ -28,9 +28,8 @@ struct MxMmadParams {
 inline void check(const MxMmadParams& params) {
   const auto& [base_m, base_n, base_k] = params.l0TileShape;
   const auto& [a_window, b_window, scale_window] = params.l1Params;
-  if (base_m <= 0 || base_n <= 0) {
-    fail("l0TileShape is ", base_m, " x ", base_n, "; expected positive sizes");
-  }
+  if (base_m <= 0) fail("baseM is ", base_m, "; expected a positive size");
+  if (base_n <= 0) fail("baseN is ", base_n, "; expected a positive size");
   const auto require_multiple = [](const char* name, int64_t value, const char* of, int64_t unit) {
     if (value > 0 && value % unit == 0) return;
     fail(name, " is ", value, "; expected a positive multiple of ", of, " (", unit, ")");
