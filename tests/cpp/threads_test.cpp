@@ -56,7 +56,7 @@ TEST_F(Threads, EightCallersAtOnce) {
   EXPECT_EQ(solved, 8);
 }
 
-TEST_F(Threads, EveryKindOfCallSharesItsWork) {
+TEST_F(Threads, EveryKindOfCallMatchesOneThread) {
   const auto results = [] {
     const Matrix x = Matrix::random(DType::kBFloat16, 64, 1024);
     const PackedWeights w =

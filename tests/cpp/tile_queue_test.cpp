@@ -52,15 +52,15 @@ TEST(TileQueue, ManyBlocksMakeUpForASlowOne) {
   const CountingScheduler scheduler{192, 100};
   TileQueue queue(scheduler, scheduler.blocks);
   std::vector<bool> done(scheduler.blocks);
-  int steps = 0;
-  for (int64_t left = scheduler.GetTileNum(); left > 0; ++steps) {
+  int64_t left = scheduler.GetTileNum();
+  for (int step = 0; step < 110; ++step) {
     for (int block = 0; block < scheduler.blocks; ++block) {
-      if (done[block] || (block == 0 && steps % kSlowness != 0)) continue;
+      if (done[block] || (block == 0 && step % kSlowness != 0)) continue;
       done[block] = !queue.claim(block).has_value();
       left -= done[block] ? 0 : 1;
     }
   }
-  EXPECT_LE(steps, 110);
+  EXPECT_EQ(left, 0);
 }
 
 }  // namespace
