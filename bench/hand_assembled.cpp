@@ -39,12 +39,14 @@ void compare(const std::string& name, std::vector<float>& out, const std::functi
   if (out != expected) cubemm::fail(name, ": the results differ");
 
   std::vector<double> ours, theirs, ratios;
-  for (double spent = 0; spent < 1.5 || ratios.size() < 9; spent += ours.back() + theirs.back()) {
+  double spent = 0;
+  while (spent < 1.5 || ratios.size() < 9) {
     const bool library_first = ratios.size() % 2 == 0;
     if (library_first) theirs.push_back(seconds_of(library));
     ours.push_back(seconds_of(by_hand));
     if (!library_first) theirs.push_back(seconds_of(library));
     ratios.push_back(ours.back() / theirs.back());
+    spent += ours.back() + theirs.back();
   }
   std::printf("%-44s %10.4f %10.4f %6.3f\n", name.c_str(), 1e3 * median(theirs), 1e3 * median(ours),
               median(ratios));

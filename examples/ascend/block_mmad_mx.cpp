@@ -78,7 +78,8 @@ std::vector<uint8_t> random_codes(int64_t count, std::array<uint8_t, 3> codes) {
 }
 
 float value_of(uint8_t element, uint8_t scale) {
-  return std::ldexp(cubemm::element_value(cubemm::DType::kE4M3, element), scale - 127);
+  const double value = cubemm::element_value(cubemm::DType::kE4M3, element);
+  return static_cast<float>(std::ldexp(value, scale - 127));
 }
 
 int main() {

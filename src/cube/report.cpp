@@ -115,7 +115,7 @@ void write_trace(std::ostream& out, const Report& report) {
     // Perfetto keeps id 0 for the idle task, and wants each thread's id to be its own.
     const std::string process = R"(,"pid":)" + std::to_string(log.core + 1);
     const auto thread = [&](Pipe pipe) {
-      const int64_t id = kMaxCores + 1 + log.core * kPipes.size() + index_of(pipe);
+      const int64_t id = kMaxCores + 1 + log.core * std::ssize(kPipes) + static_cast<int>(pipe);
       return process + R"(,"tid":)" + std::to_string(id);
     };
     out << std::exchange(separator, ",\n") << R"({"ph":"M","name":"process_name")" << process

@@ -178,7 +178,7 @@ void check_recordable(const char* what, double mmads) {
 
 /// Runs the timeline for as many rounds of tiles as `budget` Mmads allow, and for one at least.
 void estimate_time(Plan& plan, double budget) {
-  const double rounds = std::ceil(static_cast<double>(plan.tiles) / plan.chip.cores);
+  const double rounds = static_cast<double>(ceil_div(plan.tiles, plan.chip.cores));
   const double mmads = recorded_mmads(plan);
   const double run = mmads > budget ? std::max(1.0, std::floor(rounds * budget / mmads)) : rounds;
   plan.is_sampled = run < rounds;

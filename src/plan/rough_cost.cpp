@@ -107,11 +107,11 @@ ProductSample::ProductSample(const MatmulProblem& problem) {
   }
   std::ranges::sort(all, {}, [](const GemmShape& shape) { return shape.m + shape.k; });
   // The mean shape of each quantile, so that one large group among many small ones still counts.
-  constexpr size_t kMostShapes = 16;
-  const size_t count = std::min(all.size(), kMostShapes);
-  for (size_t index = 0; index < count; ++index) {
-    const auto first = all.begin() + index * all.size() / count;
-    const auto end = all.begin() + (index + 1) * all.size() / count;
+  constexpr int64_t kMostShapes = 16;
+  const int64_t count = std::min(std::ssize(all), kMostShapes);
+  for (int64_t index = 0; index < count; ++index) {
+    const auto first = all.begin() + index * std::ssize(all) / count;
+    const auto end = all.begin() + (index + 1) * std::ssize(all) / count;
     GemmShape sum;
     for (const GemmShape& shape : std::span(first, end))
       sum = {sum.m + shape.m, 0, sum.k + shape.k};

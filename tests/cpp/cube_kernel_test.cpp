@@ -76,8 +76,8 @@ class RandomCase {
     const int64_t unit = is_m ? m_unit()
                               : std::max(unit_of(problem.a_pattern, !problem.a_pattern.transposed),
                                          unit_of(problem.b_pattern, problem.b_pattern.transposed));
-    for (int group = pick(0, 4); group > 0; --group)
-      groups.ends.push_back(pick(0, total / unit) * unit);
+    groups.ends.resize(pick(0, 4));
+    for (int64_t& end : groups.ends) end = pick(0, total / unit) * unit;
     std::ranges::sort(groups.ends);
     groups.ends.push_back(total);
     problem.groups = groups;
