@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cubemm import FORMATS, _core
 
 _DENSE_BYTES = {"float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
+CONVERSIONS = ("quantize", "pack")
 TOP_K = 4
 """Of a `moe` call."""
 
@@ -43,7 +44,7 @@ class Call:
 
     @property
     def operations(self) -> float:
-        if self.operation in ("quantize", "pack"):
+        if self.operation in CONVERSIONS:
             return 0
         products = 3 * TOP_K if self.operation == "moe" else self.groups
         return 2.0 * products * self.m * self.n * self.k
@@ -56,7 +57,7 @@ class Call:
 
     def bytes_moved(self, active_groups: int) -> float:
         """The weights in use, the input and the output, once each."""
-        if self.operation in ("quantize", "pack"):
+        if self.operation in CONVERSIONS:
             return self.weight_bytes + self.groups * self.n * self.k * bytes_of(self.w)
         rows, columns = (
             (self.m, self.k) if self.operation == "moe" else (self.groups * self.m, self.n)

@@ -6,13 +6,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import median
 
-import cubemm
 from cubemm.bench.call import Call
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.contender import Timing
 from cubemm.bench.interfaces import DENSE_PEERS, takes, time_each
 from cubemm.bench.operands import active_groups
 from cubemm.bench.process import PeerProcess
+from cubemm.bench.timing import Timing
 
 # A peer this far behind is not timed again.
 _HOPELESS = 4
@@ -57,9 +56,7 @@ def time_labelled(
 ) -> Iterator[list[CallResult]]:
     """Yields each label's results, and adds the ceilings that it measures to `samples`."""
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(PeerProcess(0.15)) for name in peers}
-        for process in processes.values():
-            process.call(cubemm.set_num_threads, cubemm.get_num_threads())
+        processes = {name: stack.enter_context(PeerProcess(spins_long=True)) for name in peers}
         for label, calls in labelled.items():
             timings: dict[tuple[str, Call], list[Timing]] = {}
             for _ in range(rounds):

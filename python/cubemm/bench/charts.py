@@ -27,8 +27,6 @@ def draw_dense(results: Sequence[CallResult], file: Path) -> None:
         if result.ratio:
             kind, name = result.label.split()
             panels.setdefault(kind, {}).setdefault(name, []).append(result.ratio)
-    if not panels:
-        raise ValueError("no peer was timed; expected one for the chart")
     figure = Figure(figsize=(11, 3.8), layout="constrained")
     rng = random.Random(0)
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]

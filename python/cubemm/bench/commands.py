@@ -12,6 +12,8 @@ from statistics import median
 
 import numpy as np
 
+import cubemm
+
 _SIDES = (8, 2048)
 
 
@@ -25,6 +27,7 @@ class CommandResult:
 
 def _run(command: str, folder: str) -> tuple[float, float | None]:
     arguments = [sys.executable, "-m", "cubemm", *command.split(), "--json"]
+    arguments += ["--threads", str(cubemm.get_num_threads())]
     start = time.perf_counter()
     output = subprocess.run(arguments, cwd=folder, check=True, capture_output=True).stdout
     milliseconds = (time.perf_counter() - start) * 1e3

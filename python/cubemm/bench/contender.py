@@ -1,7 +1,6 @@
-"""What is timed, and how."""
+"""How one library's expert projection is timed, and cubemm's own."""
 
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -11,6 +10,7 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array
 from cubemm._tensor import Weight
+from cubemm.bench.timing import Timing, seconds_for
 from cubemm.bench.workload import Batch, Layer
 
 
@@ -35,13 +35,7 @@ class Contender(Protocol):
         """The last call's output, with its rows grouped by expert."""
 
 
-@dataclass(frozen=True)
-class Timing:
-    seconds: list[float]
-    error: float
-
-
-def time_calls(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing:
+def time_case(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing:
     """Times one call on each seed's routing, and checks the last."""
     batches = [case.batch(seed) for seed in seeds]
     # One token wakes the threads without leaving much of the weights in the cache.
@@ -50,12 +44,6 @@ def time_calls(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing
     warm_up()
     seconds = [seconds_for(call) for call in calls]
     return Timing(seconds, batches[-1].relative_error(contender.result(batches[-1])))
-
-
-def seconds_for(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
 
 
 def _mapped(array: Array) -> Array:

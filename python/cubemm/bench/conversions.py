@@ -12,7 +12,7 @@ import numpy as np
 
 import cubemm
 from cubemm._arrays import Array, numpy_type
-from cubemm.bench.contender import seconds_for
+from cubemm.bench.timing import seconds_for
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,17 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from cubemm import FORMATS
-from cubemm.bench.call import TOP_K, Call, bytes_of
+from cubemm.bench.call import CONVERSIONS, TOP_K, Call, bytes_of
 
 FLOATS = ("float32", "bfloat16", "float16")
 DENSE_TYPES = (*FLOATS, "int8")
 LAYOUTS = ("NN", "NT", "TN", "TT")
-OPERATIONS = ("linear", "grouped_linear", "moe", "matmul", "grouped_matmul", "quantize", "pack")
+_DENSE_ONLY = ("matmul", "grouped_matmul")
+OPERATIONS = ("linear", "grouped_linear", "moe", *_DENSE_ONLY, *CONVERSIONS)
 
 
 class _Sizes:
@@ -102,16 +103,14 @@ def _types_for(operation: str) -> list[tuple[str, str, str | None]]:
         return [(x, w, None) for x in FLOATS for w in FORMATS]
     if operation == "pack":
         return [(w, w, None) for w in (*DENSE_TYPES, *FORMATS)]
-    dense = [t for t in _pairings() if t[0] in DENSE_TYPES and t[1] in DENSE_TYPES]
-    if operation in ("matmul", "grouped_matmul"):
-        return dense
-    return [t for t in _pairings() if operation != "moe" or t[0] != "int8"]
+    if operation in _DENSE_ONLY:
+        return [(x, w, to) for x, w, to in _pairings() if x in DENSE_TYPES and w in DENSE_TYPES]
+    return [(x, w, to) for x, w, to in _pairings() if operation != "moe" or x != "int8"]
 
 
-def _draw(rng: random.Random, operation: str, x: str, w: str, rounding: str | None) -> Call:
+def _draw(rng: random.Random, operation: str, x: str, w: str, activations: str | None) -> Call:
     """Sizes run from tiny to ten times a model's, within what takes a fraction of a second."""
     s = _Sizes(rng)
-    is_dense = operation in ("matmul", "grouped_matmul")
     while True:
         unit = rng.choice((1, 32, 32))
         m, n, k = s.any(1, 5120), s.any(16, 40960, unit), s.any(32, 40960, unit)
@@ -122,10 +121,10 @@ def _draw(rng: random.Random, operation: str, x: str, w: str, rounding: str | No
             groups = s.any(2, 1024)
         call = Call(
             operation,
-            *(x, w, 1 if operation in ("quantize", "pack") else m, n, k, groups),
+            *(x, w, 1 if operation in CONVERSIONS else m, n, k, groups),
             layout=rng.choice(LAYOUTS) if operation == "matmul" else "NT",
-            packed=not is_dense and operation not in ("quantize", "pack") and rng.random() < 0.7,
-            activations=rounding,
+            packed=operation not in (*_DENSE_ONLY, *CONVERSIONS) and rng.random() < 0.7,
+            activations=activations,
         )
         if call.operations <= 2e10 * 4 / max(bytes_of(x), 2) and call.bytes_moved(groups) <= 4e8:
             return call
@@ -138,8 +137,6 @@ def sweep_calls(seed: int, operations: Sequence[str], count: int) -> dict[str, l
         rng = random.Random(f"{seed} {operation}")
         types = _types_for(operation)
         rng.shuffle(types)
-        chosen: Iterator[tuple[str, str, str | None]] = itertools.islice(
-            itertools.cycle(types), count
-        )
+        chosen = itertools.islice(itertools.cycle(types), count)
         labelled[operation] = [_draw(rng, operation, *pairing) for pairing in chosen]
     return labelled

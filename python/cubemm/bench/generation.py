@@ -108,6 +108,7 @@ class _Timed:
         torch.manual_seed(seed)
         output = self.model.generate(
             torch.randint(self.model.config.vocab_size, (1, prompt_tokens)),
+            min_new_tokens=1 + new_tokens,
             max_new_tokens=1 + new_tokens,
             return_dict_in_generate=True,
             output_logits=True,

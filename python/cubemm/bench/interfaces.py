@@ -14,10 +14,10 @@ import numpy as np
 import cubemm
 from cubemm import _core
 from cubemm._arrays import Array
-from cubemm.bench.call import Call
-from cubemm.bench.contender import Timing, seconds_for
+from cubemm.bench.call import CONVERSIONS, Call
 from cubemm.bench.operands import Operands
 from cubemm.bench.tensors import as_tensor
+from cubemm.bench.timing import Timing, seconds_for
 
 INTERFACES = ("numpy", "pytorch", "c++")
 """For "c++", the time inside the C++ call, which has no output to allocate."""
@@ -90,7 +90,7 @@ def time_call(interface: str, call: Call) -> Timing:
     clock: Callable[[Runner], float] = seconds_for
     if interface == "c++":
         clock = _core.seconds_in_library
-        if call.operation not in ("quantize", "pack"):
+        if call.operation not in CONVERSIONS:
             runners = [partial(runner, out=result) for runner in runners]
     del result
     seconds = []

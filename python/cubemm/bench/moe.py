@@ -9,7 +9,7 @@ import numpy as np
 
 import cubemm
 from cubemm.bench.ceilings import evict_caches
-from cubemm.bench.contender import seconds_for
+from cubemm.bench.timing import seconds_for
 from cubemm.bench.workload import PROJECTIONS, Batch, Layer
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 import cubemm
 from cubemm._tensor import BLOCK
-from cubemm.bench.contender import seconds_for
 from cubemm.bench.process import PeerProcess
+from cubemm.bench.timing import seconds_for
 from cubemm.bench.workload import MODELS
 from cubemm.cli.options import token_count
 from cubemm.cli.report import print_table
@@ -39,7 +39,7 @@ def _batches(tokens: int, seed: int) -> list[tuple[Tensor, Tensor, Tensor]]:
 
 
 @functools.cache
-def _cubemm(_: int) -> _Layer:
+def _cubemm() -> _Layer:
     gate, up, down = _weights()
     gate_up = (torch.cat([gate[0], up[0]], 1), torch.cat([gate[1], up[1]], 1))
     first, second = cubemm.pack([cubemm.MXTensor(*w, "mxfp4") for w in (gate_up, down)])
@@ -81,20 +81,21 @@ def _kt_kernel(most_tokens: int) -> _Layer:
     return layer
 
 
-def _time_layer(make: Any, most_tokens: int, tokens: int, seed: int) -> tuple[float, Any]:
-    layer, results = make(most_tokens), []
+def _time_layer(make: Callable[[], _Layer], tokens: int, seed: int) -> tuple[float, Any]:
+    layer, results = make(), []
     seconds = [seconds_for(lambda b=b: results.append(layer(*b))) for b in _batches(tokens, seed)]  # type: ignore[misc]
     return median(seconds), results[0].float().numpy()
 
 
 def beside_kt_kernel(token_counts: list[int]) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
-    with PeerProcess() as ours, PeerProcess(0.15) as theirs:
+    kt_kernel = functools.partial(_kt_kernel, max(token_counts))
+    with PeerProcess() as ours, PeerProcess(spins_long=True) as theirs:
         for tokens in token_counts:
             rounds = [
                 [
-                    process.call(_time_layer, make, max(token_counts), tokens, seed)
-                    for process, make in ((ours, _cubemm), (theirs, _kt_kernel))
+                    process.call(_time_layer, make, tokens, seed)
+                    for process, make in ((ours, _cubemm), (theirs, kt_kernel))
                 ]
                 for seed in range(_ROUNDS)
             ]
@@ -107,7 +108,7 @@ def beside_kt_kernel(token_counts: list[int]) -> list[dict[str, object]]:
 
 def in_turn_with_pytorch(tokens: int) -> dict[str, object]:
     """PyTorch's weights cycle through more than a cache holds, as the experts' do."""
-    layer = _cubemm(0)
+    layer = _cubemm()
     dense = torch.full((32, _MODEL.hidden, _MODEL.hidden), 0.01, dtype=torch.bfloat16)
     times: dict[str, list[float]] = {}
     for seed in range(_ROUNDS):

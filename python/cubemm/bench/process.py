@@ -1,23 +1,47 @@
 """A process for each peer, so that no two thread pools share one."""
 
 import multiprocessing
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from typing import Any, TypeVar
+
+import cubemm
 
 T = TypeVar("T")
 
+# Idle threads spin for a while, and would take a core from the next contender.
+_SHORT_SPIN_SECONDS = 0.03
+_LONG_SPIN_SECONDS = 0.15
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        if before is not None:
+            os.environ[name] = before
+
 
 class PeerProcess(ProcessPoolExecutor):
-    """Idle threads spin for a while, and would take a core from the next contender."""
+    """Has as many threads as cubemm has here, for cubemm and for NumPy's OpenBLAS."""
 
-    def __init__(self, seconds_to_fall_asleep: float = 0.03) -> None:
+    def __init__(self, *, spins_long: bool = False) -> None:
         super().__init__(1, multiprocessing.get_context("spawn"))
-        self._pause = seconds_to_fall_asleep
+        self._spin_seconds = _LONG_SPIN_SECONDS if spins_long else _SHORT_SPIN_SECONDS
+        threads = cubemm.get_num_threads()
+        # The first task starts the process, where OpenBLAS reads this as it loads.
+        with _variable("OPENBLAS_NUM_THREADS", str(threads)):
+            self.submit(cubemm.set_num_threads, threads).result()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        time.sleep(0.03)
+        time.sleep(_SHORT_SPIN_SECONDS)
         result = self.submit(function, *arguments).result()
-        time.sleep(self._pause)
+        time.sleep(self._spin_seconds)
         return result

@@ -9,8 +9,9 @@ from statistics import median
 
 import cubemm
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.contender import Case, Cubemm, Timing, time_calls
+from cubemm.bench.contender import Case, Cubemm, time_case
 from cubemm.bench.peers import PEERS, peer_process
+from cubemm.bench.timing import Timing, worst_error
 from cubemm.bench.workload import Layer
 
 Timer = Callable[[Case, Sequence[int]], Timing]
@@ -47,7 +48,7 @@ class ProductResult:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Grid:
     """Every combination of these is one case."""
 
     models: Sequence[str] = ("gpt-oss-20b",)
@@ -71,14 +72,14 @@ class Sweep:
     ) -> Iterator[ProductResult]:
         layer = Layer.of(model, projection, format, self.max_bytes)
         with ExitStack() as stack:
-            ours: Timer = partial(time_calls, Cubemm(layer))
+            ours: Timer = partial(time_case, Cubemm(layer))
             rivals: dict[str, Timer] = {
                 name: stack.enter_context(peer_process(name, layer))
                 for name in self.peers
                 if PEERS[name].takes(layer)
             }
             if self.unpacked:
-                rivals["unpacked"] = partial(time_calls, Cubemm(layer, packed=False))
+                rivals["unpacked"] = partial(time_case, Cubemm(layer, packed=False))
             for mode, routing, tokens in itertools.product(
                 self.activations, self.routings, self.tokens
             ):
@@ -104,7 +105,7 @@ class Sweep:
             for index, timer in enumerate(timers):
                 timing = timer(case, seeds[first : first + calls])
                 seconds[index] += timing.seconds
-                errors[index] = max(timing.error, errors[index])
+                errors[index] = worst_error([timing.error, errors[index]])
 
         ceilings = Ceilings.median_of(samples[-self.rounds :])
         peak = ceilings.peak_for("bfloat16", case.layer.format, case.activations)

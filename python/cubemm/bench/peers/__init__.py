@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import cubemm
-from cubemm.bench.contender import Case, Contender, Timing, time_calls
+from cubemm.bench.contender import Case, Contender, time_case
 from cubemm.bench.process import PeerProcess
+from cubemm.bench.timing import Timing
 from cubemm.bench.workload import Layer
 
 
@@ -36,17 +37,17 @@ PEERS = {
 _loaded: list[Contender] = []
 
 
-def _load(name: str, layer: Layer, threads: int) -> None:
+def _load(name: str, layer: Layer) -> None:
     module = importlib.import_module(f"{__name__}.{PEERS[name].module}")
-    _loaded.append(getattr(module, PEERS[name].contender)(layer, threads))
+    _loaded.append(getattr(module, PEERS[name].contender)(layer, cubemm.get_num_threads()))
 
 
 def _time_loaded(case: Case, seeds: Sequence[int]) -> Timing:
-    return time_calls(_loaded[0], case, seeds)
+    return time_case(_loaded[0], case, seeds)
 
 
 @contextmanager
 def peer_process(name: str, layer: Layer) -> Iterator[Callable[[Case, Sequence[int]], Timing]]:
     with PeerProcess() as process:
-        process.call(_load, name, layer, cubemm.get_num_threads())
+        process.call(_load, name, layer)
         yield lambda case, seeds: process.call(_time_loaded, case, seeds)

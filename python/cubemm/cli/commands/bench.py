@@ -2,30 +2,56 @@
 
 import argparse
 import importlib.util
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+from cubemm.bench.interfaces import DENSE_PEERS
 from cubemm.bench.peers import PEERS
 from cubemm.cli.options import positive
 from cubemm.cli.suites import calls, conversions, moe, products
 
+
+class _Suite(NamedTuple):
+    run: Callable[[argparse.Namespace], None]
+    about: str
+    options: tuple[str, ...] = ()
+    """Those that it reads, besides the ones that all suites do."""
+
+
+_LAYERS = ("models", "activations", "tokens", "max_mib")
+_PRODUCTS = (*_LAYERS, "projections", "formats", "routings", "unpacked", "peers")
+_DRAWS = ("seed", "count", "interfaces")
 _SUITES = {
-    "projection": (products.run, "gpt-oss-20b's gate/up projection beside the peers (the default)"),
-    "models": (products.run, "every model, projection and routing"),
-    "moe": (moe.run, "a whole MXFP4 layer beside its two products"),
-    "dense": (calls.run_dense, "matmul on random shapes of each class, beside the peers"),
-    "sweep": (calls.run_sweep, "every operation, type and interface on random shapes"),
-    "conversions": (conversions.run, "quantize, pack, the shortest calls and whole commands"),
+    "projection": _Suite(
+        products.run,
+        "gpt-oss-20b's gate/up projection beside the peers (the default)",
+        (*_PRODUCTS, "chart"),
+    ),
+    "models": _Suite(products.run, "every model, projection and routing", _PRODUCTS),
+    "moe": _Suite(moe.run, "a whole MXFP4 layer beside its two products", _LAYERS),
+    "dense": _Suite(
+        calls.run_dense,
+        "matmul on random shapes of each class, beside the peers",
+        (*_DRAWS, "classes", "types", "peers", "chart"),
+    ),
+    "sweep": _Suite(
+        calls.run_sweep,
+        "every operation, type and interface on random shapes",
+        (*_DRAWS, "operations"),
+    ),
+    "conversions": _Suite(conversions.run, "quantize, pack, the shortest calls and whole commands"),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    suites = "; ".join(f"{name}: {about}" for name, (_, about) in _SUITES.items())
+    suites = "; ".join(f"{name}: {suite.about}" for name, suite in _SUITES.items())
     parser.add_argument("suite", nargs="?", default="projection", choices=_SUITES, help=suites)
     parser.add_argument("--rounds", type=positive, default=5, help="timings to take a median of")
     parser.add_argument(
         "--peers",
         nargs="*",
-        choices=PEERS,
+        choices=list(dict.fromkeys([*PEERS, *DENSE_PEERS.values()])),
         help="default: those installed, in projection and dense; give no name to time none",
     )
     parser.add_argument(
@@ -36,16 +62,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    for option, value in vars(options).items():
+        takers = [name for name, suite in _SUITES.items() if option in suite.options]
+        if value and takers and options.suite not in takers:
+            flag = "--" + option.replace("_", "-")
+            raise ValueError(
+                f"the {options.suite} suite has no {flag}; expected {' or '.join(takers)}"
+            )
     if options.chart:
-        _check_chart(options.chart, options.suite)
-    _SUITES[options.suite][0](options)
+        _check_chart(options.chart)
+    _SUITES[options.suite].run(options)
 
 
-def _check_chart(file: Path, suite: str) -> None:
-    """Before the timings, which a late failure would lose."""
-    if suite not in ("projection", "dense"):
-        raise ValueError(f"the {suite} suite has no chart; expected projection or dense")
-    if file.suffix not in (".svg", ".png") or not file.parent.is_dir():
+def _check_chart(file: Path) -> None:
+    """Before the timings, which take minutes."""
+    if file.suffix not in (".svg", ".png") or file.is_dir() or not file.parent.is_dir():
         raise ValueError(f"the chart is {file}; expected an .svg or .png in a folder that exists")
     if not importlib.util.find_spec("matplotlib"):
         raise ValueError("the chart needs matplotlib; pip install 'cubemm[charts]'")

@@ -3,8 +3,8 @@
 import argparse
 
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.products import Sweep
-from cubemm.cli import report
+from cubemm.bench.products import Grid
+from cubemm.cli import bench_report, report
 from cubemm.cli.options import token_count
 
 # Float32 sums over K = 2880 stay far below this; rounding any operand lands far above it.
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     samples: list[Ceilings] = []
-    sweep = Sweep(tokens=options.tokens, rounds=3)
-    results = report.collect(sweep.run(samples), len(options.tokens))
+    grid = Grid(tokens=options.tokens, rounds=3)
+    results = report.collect(grid.run(samples), len(options.tokens))
     for result in results:
         if not result.error < _MOST_ERROR:
             raise ValueError(
@@ -26,8 +26,8 @@ def run(options: argparse.Namespace) -> None:
             )
     ceilings = Ceilings.median_of(samples)
     if options.json:
-        report.print_json(ceilings=ceilings, products=results)
+        bench_report.print_json_with_machine(ceilings=ceilings, products=results)
         return
-    report.print_machine(ceilings)
-    report.print_products(results)
+    bench_report.print_machine(ceilings)
+    bench_report.print_products(results)
     print("Checked: the results match float64.")

@@ -1,9 +1,9 @@
 """Show the instruction set, kernels and threads in use."""
 
 import argparse
-import json
 
 import cubemm
+from cubemm.cli import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     if options.json:
-        print(json.dumps(cubemm.info(), indent=2))
+        report.print_json(cubemm.info())
         return
     for name, value in cubemm.info().items():
         print(f"{name:15} {', '.join(value) if isinstance(value, list) else value}")

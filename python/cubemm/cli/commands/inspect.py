@@ -1,7 +1,6 @@
 """List a checkpoint's tensors with their formats, shapes, sizes and scale ranges."""
 
 import argparse
-import json
 import math
 from fnmatch import fnmatchcase
 from typing import Any
@@ -36,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
             | {"bytes": e.nbytes, "scales": ranges.get(e.name)}
             for e in entries
         ]
-        print(json.dumps({"tensors": tensors, "formats": totals}, indent=2))
+        report.print_json({"tensors": tensors, "formats": totals})
         return
     report.print_table([_row(entry, ranges.get(entry.name)) for entry in entries])
     for format, total in totals.items():

@@ -1,7 +1,6 @@
 """Multiply operands from .npy, safetensors or GGUF files."""
 
 import argparse
-import json
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array, dtype_name, to_numpy
 from cubemm.checkpoint import Checkpoint
+from cubemm.cli import report
 from cubemm.cli.output import shape_text, staged
 
 _OUTPUTS = (".npy", ".safetensors")
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
             _write(result, draft)
     if options.json:
         figures = {"shape": result.shape, "dtype": str(result.dtype), "milliseconds": milliseconds}
-        print(json.dumps(figures, indent=2))
+        report.print_json(figures)
         return
     print(f"{shape_text(result.shape)} {result.dtype} in {milliseconds:.2f} ms")
     if not options.output:

@@ -1,9 +1,8 @@
 """Find a good legal tiling for an Ascend cube core, and estimate its time."""
 
 import argparse
-import json
 
-from cubemm.cli import tiling
+from cubemm.cli import report, tiling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +15,7 @@ def run(options: argparse.Namespace) -> None:
         tiling.write(options.svg, plan.svg().encode())
     if options.json:
         figures = tiling.as_json(plan, plan.estimate) | {"is_sampled": plan.is_sampled}
-        print(json.dumps(figures, indent=2))
+        report.print_json(figures)
         return
     tiling.print_plan(plan, plan.estimate)
     if plan.is_sampled:

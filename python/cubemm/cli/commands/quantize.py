@@ -1,8 +1,6 @@
 """Quantise a Hugging Face model into a standard MX checkpoint."""
 
 import argparse
-import dataclasses
-import json
 from pathlib import Path
 
 from rich.console import Console
@@ -52,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         after = sum(entry.nbytes for entry in Checkpoint(folder).entries.values())
     if options.json:
         summary = {"format": options.format, "bytes_before": before, "bytes_after": after}
-        print(json.dumps(summary | {"tensors": results}, indent=2, default=dataclasses.asdict))
+        report.print_json(summary | {"tensors": results})
         return
     report.print_table(
         [

@@ -1,10 +1,9 @@
 """Run a given or planned tiling on the model of the Ascend core, with every check."""
 
 import argparse
-import json
 from pathlib import Path
 
-from cubemm.cli import tiling
+from cubemm.cli import report, tiling
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
             "mismatches": result.mismatches,
             "findings": [finding._asdict() for finding in result.findings],
         }
-        print(json.dumps(tiling.as_json(plan, result.estimate) | checks, indent=2))
+        report.print_json(tiling.as_json(plan, result.estimate) | checks)
     else:
         tiling.print_plan(plan, result.estimate)
         for finding in result.findings:

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from statistics import geometric_mean
 
@@ -9,9 +10,10 @@ from cubemm.bench import draws
 from cubemm.bench.call import Call
 from cubemm.bench.calls import CallResult, installed_peers, time_labelled
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.interfaces import INTERFACES, installed_interfaces
-from cubemm.cli import report
-from cubemm.cli.options import positive
+from cubemm.bench.interfaces import DENSE_PEERS, INTERFACES, installed_interfaces, takes
+from cubemm.bench.timing import worst_error
+from cubemm.cli import bench_report, report
+from cubemm.cli.options import check_peers, positive
 
 # Shorter calls are mostly overhead, which the conversions suite reports.
 _LEAST_MICROSECONDS = 100
@@ -28,22 +30,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("types", draws.DENSE_TYPES, "dense"),
         ("operations", draws.OPERATIONS, "sweep"),
     ):
-        group.add_argument(f"--{name}", nargs="+", choices=choices, default=choices, help=suite)
+        group.add_argument(f"--{name}", nargs="+", choices=choices, help=suite)
 
 
 def run_dense(options: argparse.Namespace) -> None:
-    labelled = draws.dense_calls(options.seed, options.classes, options.types, options.count or 10)
-    peers = installed_peers() if options.peers != [] else []
+    peers = installed_peers()
+    if options.peers is not None:
+        check_peers(options.peers, [DENSE_PEERS[name] for name in peers])
+        peers = [name for name in peers if DENSE_PEERS[name] in options.peers]
+    classes, types = options.classes or [*draws.DENSE_CLASSES], options.types or draws.DENSE_TYPES
+    labelled = draws.dense_calls(options.seed, classes, types, options.count or 10)
+    every_call = list(itertools.chain(*labelled.values()))
+    if options.chart and not any(takes(peer, call) for peer in peers for call in every_call):
+        raise ValueError("no peer takes these types; expected one for the chart")
     results, ceilings = _time(labelled, options.interfaces or ["numpy", "c++"], peers, options)
+    _show(results, results, ceilings, options)
     if options.chart:
         from cubemm.bench.charts import draw_dense
 
         draw_dense([r for r in results if r.interface == results[0].interface], options.chart)
-    _show(results, results, ceilings, options)
 
 
 def run_sweep(options: argparse.Namespace) -> None:
-    labelled = draws.sweep_calls(options.seed, options.operations, options.count or 24)
+    operations = options.operations or draws.OPERATIONS
+    labelled = draws.sweep_calls(options.seed, operations, options.count or 24)
     results, ceilings = _time(labelled, options.interfaces or installed_interfaces(), [], options)
     _show(results, [r for r in results if r.microseconds > _LEAST_MICROSECONDS], ceilings, options)
 
@@ -67,9 +77,9 @@ def _show(
     options: argparse.Namespace,
 ) -> None:
     if options.json:
-        report.print_json(ceilings=ceilings, calls=results)
+        bench_report.print_json_with_machine(ceilings=ceilings, calls=results)
         return
-    report.print_machine(ceilings)
+    bench_report.print_machine(ceilings)
     if not counted:
         print(f"No call took over {_LEAST_MICROSECONDS} microseconds.")
         return
@@ -84,7 +94,7 @@ def _show(
         ]
     )
     print("The worst calls:")
-    worst = sorted(counted, key=lambda result: result.ratio or result.roofline_share)
+    worst = sorted(counted, key=lambda result: (result.ratio or math.inf, result.roofline_share))
     report.print_table(
         [
             {"call": result.call, "interface": result.interface}
@@ -102,12 +112,12 @@ def _summary(results: Sequence[CallResult]) -> dict[str, str]:
     summary = {
         "roofline\nmean": f"{geometric_mean(shares):.0%}",
         "roofline\nlowest": f"{min(shares):.0%}",
-        "largest\nerror": f"{max(result.error for result in results):.0e}",
+        "largest\nerror": f"{worst_error(result.error for result in results):.0e}",
     }
     if ratios := [result.ratio for result in results if result.ratio]:
         summary |= {
             "ratio\nmean": f"{geometric_mean(ratios):.2f}x",
             "ratio\nlowest": f"{min(ratios):.2f}x",
-            "peer's\nerror": f"{max(result.peer_error or 0 for result in results):.0e}",
+            "peer's\nerror": f"{worst_error(result.peer_error or 0 for result in results):.0e}",
         }
     return summary

@@ -4,7 +4,7 @@ import argparse
 
 from cubemm.bench.commands import time_commands
 from cubemm.bench.conversions import time_conversions, time_overheads
-from cubemm.cli import report
+from cubemm.cli import bench_report, report
 
 
 def run(options: argparse.Namespace) -> None:
@@ -12,7 +12,9 @@ def run(options: argparse.Namespace) -> None:
     overheads = report.collect(time_overheads(options.rounds))
     commands = report.collect(time_commands(options.rounds))
     if options.json:
-        report.print_json(conversions=conversions, overheads=overheads, commands=commands)
+        bench_report.print_json_with_machine(
+            conversions=conversions, overheads=overheads, commands=commands
+        )
         return
     report.print_table(
         [

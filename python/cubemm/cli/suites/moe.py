@@ -4,8 +4,8 @@ import argparse
 import itertools
 
 from cubemm.bench.moe import time_moe
-from cubemm.bench.products import Sweep, rounding_for
-from cubemm.cli import report
+from cubemm.bench.products import Grid, rounding_for
+from cubemm.cli import bench_report, report
 
 
 def run(options: argparse.Namespace) -> None:
@@ -13,12 +13,12 @@ def run(options: argparse.Namespace) -> None:
     max_bytes = options.max_mib and options.max_mib * 2**20
     results = report.collect(
         itertools.chain.from_iterable(
-            time_moe(model, modes, options.tokens or Sweep.tokens, options.rounds, max_bytes)
+            time_moe(model, modes, options.tokens or Grid.tokens, options.rounds, max_bytes)
             for model in options.models or ("gpt-oss-20b", "qwen3-30b-a3b")
         )
     )
     if options.json:
-        report.print_json(moe=results)
+        bench_report.print_json_with_machine(moe=results)
         return
     report.print_table(
         [

@@ -6,10 +6,10 @@ import math
 import cubemm
 from cubemm.bench.ceilings import Ceilings
 from cubemm.bench.peers import PEERS
-from cubemm.bench.products import Sweep
+from cubemm.bench.products import Grid
 from cubemm.bench.workload import MODELS, PROJECTIONS, ROUTINGS
-from cubemm.cli import report
-from cubemm.cli.options import positive, token_count
+from cubemm.cli import bench_report, report
+from cubemm.cli.options import check_peers, positive, token_count
 
 _AXES = {
     "models": tuple(MODELS),
@@ -19,8 +19,8 @@ _AXES = {
     "routings": ROUTINGS,
 }
 _SUITES = {
-    "projection": Sweep(activations=("exact", "int8")),
-    "models": Sweep(tuple(MODELS), PROJECTIONS, ("mxfp4", "mxfp8"), ("exact", "same"), ROUTINGS),
+    "projection": Grid(activations=("exact", "int8")),
+    "models": Grid(tuple(MODELS), PROJECTIONS, ("mxfp4", "mxfp8"), ("exact", "same"), ROUTINGS),
 }
 
 
@@ -38,11 +38,10 @@ def run(options: argparse.Namespace) -> None:
     peers = options.peers
     if peers is None:
         peers = installed if options.suite == "projection" else []
-    if missing := [name for name in peers if name not in installed]:
-        raise ValueError(f"{missing[0]} is not installed; see docs/performance.md")
+    check_peers(peers, installed)
     suite = _SUITES[options.suite]
     axes = {axis: getattr(options, axis) or getattr(suite, axis) for axis in (*_AXES, "tokens")}
-    sweep = Sweep(
+    grid = Grid(
         **axes,
         peers=peers,
         unpacked=options.unpacked,
@@ -50,17 +49,19 @@ def run(options: argparse.Namespace) -> None:
         max_bytes=options.max_mib and options.max_mib * 2**20,
     )
     samples: list[Ceilings] = []
-    results = report.collect(sweep.run(samples), math.prod(map(len, axes.values())))
+    results = report.collect(grid.run(samples), math.prod(map(len, axes.values())))
     ceilings = Ceilings.median_of(samples)
     absent = [name for name in PEERS if name not in installed]
+    if options.json:
+        bench_report.print_json_with_machine(
+            ceilings=ceilings, products=results, peers_not_installed=absent
+        )
+    else:
+        bench_report.print_machine(ceilings)
+        bench_report.print_products(results)
+        if absent:
+            print(f"Peers not installed: {', '.join(absent)}")
     if options.chart:
         from cubemm.bench.charts import draw_products
 
         draw_products(results, options.chart)
-    if options.json:
-        report.print_json(ceilings=ceilings, products=results, peers_not_installed=absent)
-        return
-    report.print_machine(ceilings)
-    report.print_products(results)
-    if absent:
-        print(f"Peers not installed: {', '.join(absent)}")
