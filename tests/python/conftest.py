@@ -9,6 +9,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 import cubemm
+from cubemm.cli import main
 
 settings.register_profile("seeded", deadline=None, derandomize=True, database=None)
 settings.load_profile("seeded")
@@ -34,6 +35,20 @@ def _default_machine():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a `cubemm` command and returns its output, followed by its one line of error if any."""
+
+    def run(line, status=0):
+        capsys.readouterr()
+        assert main(line.split()) == status
+        printed = capsys.readouterr()
+        assert status != 1 or len(printed.err.splitlines()) == 1
+        return printed.out + printed.err if status else printed.out
+
+    return run
 
 
 @pytest.fixture

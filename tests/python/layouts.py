@@ -48,6 +48,15 @@ def with_a_huge_stride(array, axis):
     return _place(array, memory, 0, strides)
 
 
+def huge_first_stride(array):
+    return with_a_huge_stride(array, 0)
+
+
+def repeated_along(array, axis):
+    """Other values: the first slice along `axis`, behind a stride of zero."""
+    return np.broadcast_to(array.take([0], axis), array.shape)
+
+
 def _poison(nbytes):
     """NaN in every float type and as a scale."""
     return np.full(nbytes, 0xFF, np.uint8)
@@ -113,7 +122,8 @@ WRITABLE = [
     rows_backwards,
     column_major,
 ]
-READABLE = [*WRITABLE, read_only, byte_swapped]
+INPUT_ONLY = [read_only, byte_swapped]
+READABLE = WRITABLE + INPUT_ONLY
 
 
 def lay_out(layout, operand):

@@ -1,17 +1,17 @@
 """The benchmark's random calls: their operands, checks and accounting."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info
 
 import cubemm
 from cubemm.bench import draws
 from cubemm.bench.call import Call
 from cubemm.bench.interfaces import DENSE_PEERS, INTERFACES, time_call
 from cubemm.bench.operands import Operands
-from cubemm.cli import main
+from cubemm.bench.process import PeerProcess
 
 SMALL = [
     Call("linear", "float32", "mxfp4", 3, 40, 70, packed=True),
@@ -39,6 +39,17 @@ def test_peers_get_the_same_product(peer, layout):
     )
 
 
+def _openblas_threads():
+    return [pool["num_threads"] for pool in threadpool_info() if pool["internal_api"] == "openblas"]
+
+
+def test_a_peers_process_has_the_same_threads():
+    cubemm.set_num_threads(1)
+    with PeerProcess() as process:
+        assert process.call(cubemm.get_num_threads) == 1
+        assert process.call(_openblas_threads) == [1]
+
+
 def test_a_wrong_result_shows_as_an_error():
     operands = Operands(SMALL[0])
     y = cubemm.linear(operands.x, operands.weights[0])
@@ -57,11 +68,3 @@ def test_a_seed_fixes_the_draw():
         return draws.sweep_calls(seed, draws.OPERATIONS, 4)
 
     assert draw(1) == draw(1) != draw(2)
-
-
-def test_the_dense_suite_reports_a_ratio_for_each_layout(capsys):
-    command = "bench dense --classes square --types float32 --count 1 --rounds 1 --json"
-    assert main([*command.split(), "--interfaces", "numpy"]) == 0
-    calls = json.loads(capsys.readouterr().out)["calls"]
-    assert [result["call"]["layout"] for result in calls] == list(draws.LAYOUTS)
-    assert all(result["ratio"] > 0 and result["best_peer"] in DENSE_PEERS for result in calls)

@@ -1,24 +1,16 @@
-"""The info, demo and bench commands. Their figures are checked for sense, never for speed."""
+"""What all commands share, and the info and demo commands."""
 
 import json
+import math
 import pkgutil
 
 import pytest
 
 import cubemm
+from cubemm.bench.workload import MODELS, Batch, Model
 from cubemm.cli import commands, main
 
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-SMALL_BENCH = "bench --models qwen3-30b-a3b --max-mib 16 --tokens 2 --rounds 1"
-
-
-@pytest.fixture
-def run(capsys):
-    def run(line):
-        assert main(line.split()) == 0
-        return capsys.readouterr().out
-
-    return run
 
 
 @pytest.mark.parametrize("command", ["", *COMMANDS])
@@ -37,27 +29,20 @@ def test_start_up_imports_nothing_heavy(run_python):
     assert run_python(program).endswith("set()")
 
 
-def test_info(run):
-    assert cubemm.info()["isa"] in run("info")
-    assert json.loads(run("info --json --threads 3")) == cubemm.info() | {"threads": 3}
+def test_info(cli):
+    assert cubemm.info()["isa"] in cli("info")
+    assert json.loads(cli("info --json --threads 3")) == cubemm.info() | {"threads": 3}
 
 
-def test_demo_checks_its_result(run):
-    assert "the results match float64" in run("demo --tokens 1")
+def test_demo_checks_its_result(cli):
+    assert "the results match float64" in cli("demo --tokens 1")
 
 
-def test_bench_reports_time_share_and_error(run):
-    report = json.loads(run(f"{SMALL_BENCH} --peers torch --unpacked --json"))
-    assert report["ceilings"]["bandwidth"] > 0
-    exact, rounded = report["products"]
-    assert exact["error"] < 1e-5 < rounded["error"] < 0.1
-    assert min(exact["milliseconds"], exact["roofline_share"]) > 0
-    assert all(rival["ratio"] > 0 and rival["error"] < 0.1 for rival in exact["rivals"].values())
-    assert len(exact["rivals"]) == 2
-
-
-def test_bench_prints_a_table(run):
-    assert "Roofline share: geometric mean" in run(f"{SMALL_BENCH} --activations exact --peers")
+def test_demo_fails_on_a_nan_in_any_round(cli, monkeypatch):
+    errors = iter([math.nan, 0, 0])
+    monkeypatch.setitem(MODELS, "gpt-oss-20b", Model(64, 64, 4, 2))
+    monkeypatch.setattr(Batch, "relative_error", lambda *_: next(errors))
+    assert "the error against float64 is nan" in cli("demo --tokens 1", 1)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +62,6 @@ def test_bad_usage(capsys, line, message):
     assert message in capsys.readouterr().err
 
 
-def test_errors_are_one_line(capsys):
-    assert main(["bench", "moe", "--chart", "moe.svg"]) == 1
-    message = "cubemm: the moe suite has no chart; expected projection or dense\n"
-    assert capsys.readouterr().err == message
+def test_errors_are_one_line(cli):
+    message = "cubemm: the moe suite has no --chart; expected projection or dense\n"
+    assert cli("bench moe --chart moe.svg", 1) == message

@@ -1,19 +1,15 @@
-"""cubemm.cube, the plan and simulate commands, and what must not compile."""
+"""Planning and simulating with cubemm.cube."""
 
 import json
-import os
 import pickle
-import subprocess
 import xml.etree.ElementTree as ET
 from collections import Counter, defaultdict
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from cubemm import cube
-from cubemm.cli import main
 from cubemm.cube import Problem
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -168,104 +164,3 @@ def test_the_trace_has_a_track_for_each_pipe():
 def test_bad_problems(fields, error, message):
     with pytest.raises(error, match=message):
         cube.plan(Problem(**{"m": 64, "n": 64, "k": 64} | fields))
-
-
-@pytest.fixture
-def run(capsys):
-    def run(line, status=0):
-        assert main(line.split()) == status
-        return "".join(capsys.readouterr())
-
-    return run
-
-
-def test_plan_command(run, tmp_path):
-    text = run(
-        f"plan 512 512 512 --param baseM=64,baseN=32 --figure cores=7 --svg {tmp_path}/t.svg"
-    )
-    for part in ("baseM=64", "7 of 7 cores", "L0C", "not a measurement", "bottleneck"):
-        assert part in text
-    assert ET.parse(tmp_path / "t.svg").getroot().tag == f"{SVG}svg"
-    figures = json.loads(run("plan 100 512 512 --dtype mxfp4 --sizes 70,0,30 --json"))
-    assert figures["chip"]["name"] == "950"
-    assert figures["params"]["scaleKL1"] % 64 == 0
-
-
-def test_a_pipe_is_written_and_not_replaced(run, tmp_path):
-    pipe = tmp_path / "pipe"
-    os.mkfifo(pipe)
-    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
-        run(f"plan 16 16 16 --svg {pipe}")
-        assert reader.read().startswith(b"<svg")
-    assert pipe.is_fifo()
-
-
-def test_simulate_command(run, tmp_path):
-    assert "Checked" in run(
-        f"simulate 99 99 99 --dtype mxfp8 --offs 9,99 --trace {tmp_path}/t.json"
-    )
-    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
-    assert json.loads(run("simulate 99 99 99 --json"))["ok"]
-    assert "misaligned access on B" in run("simulate 32 64 32 --b-layout nz --param baseN=24", 1)
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        (
-            "--bias-dtype float32 --param mL1=256,nL1=256,kL1=128,l1BufferNum=4",
-            "overflows L1: it needs 528384 bytes; expected at most 524288",
-        ),
-        ("--param baseM=256,baseN=256", "overflows L0C"),
-        ("--param baseK=24", "expected a multiple of 16"),
-        ("--param baseM=0", "baseM is 0; expected a positive size"),
-        ("--dtype mxfp4 --param baseN=0", "baseN is 0; expected a positive size"),
-        ("--param mL1=16,baseM=32", "mL1 is 16; expected at least baseM (32)"),
-        ("--param baseM=1.5", "baseM is a float"),
-        ("--param l1BufferNum=3", "l1BufferNum is 3; expected 1, 2 or 4"),
-        ("--param l0cDB=0", "l0cDB is 0; expected 1 or 2"),
-        ("--param kAL1=64", "no parameter 'kAL1'"),
-        ("--param innerBatch=2", "innerBatch is 2"),
-        ("--dtype mxfp4 --param kAL1=96", "kAL1 is 96"),
-        ("--dtype mxfp4 --chip 910b2", "no scale buffers"),
-        ("--dtype int8 --out-dtype float16", "expected int32"),
-        ("--figure cores=0", "cores is 0"),
-        ("--figure clock_hz=nan", "clock_hz is nan"),
-        ("--figure l3_bytes=1", "no figure 'l3_bytes'"),
-    ],
-)
-def test_bad_options(run, options, message):
-    assert message in run(f"plan 512 512 512 {options}", 1)
-
-
-UNSUPPORTED = {
-    "Dense<MatmulMultiBlockWithStreamK<>> x": "BlockMmad takes the policy",
-    "Dense<MatmulMultiBlockBasic<3>> x": "The full-load mode is",
-    "Dense<MatmulMultiBlockBasic<0, 9>> x": "The fused operation is",
-    "Dense<Basic, half, float> x": "the same for A and B",
-    "Dense<Basic, int8_t> x": "C and the bias are int32_t",
-    "Dense<Basic, half, half, ND, NZ> x": "C and the bias have the ND layout",
-    "Dense<GroupedMatmulWithScaleMx<>, fp8_e5m2_t, fp4x2_e2m1_t> x": "two FP4 types or two FP8",
-    "Tensor<half, NZ> a; Tensor<float, ND> c; Dense<Basic>()(a, a, c, c, {})": "has the layout",
-    "Tensor<float, ND> c; Dense<Basic>()(c, c, c, c, {})": "has the element type",
-    "using T = Catlass::Gemm::GemmType<half, void>; "
-    "Catlass::Gemm::Tile::TileMmad<int, T, T, void> x": "The architecture is",
-}
-
-
-def test_unsupported_combinations_say_why_they_do_not_compile():
-    source = """
-        #include <cubemm/ascend.hpp>
-        using namespace Blaze::Gemm;
-        using namespace AscendC::Te;
-        using ND = NDLayoutPtn;
-        using NZ = NZLayoutPtn;
-        using Basic = MatmulMultiBlockBasic<>;
-        template <class Policy, class A = half, class B = A, class PtnA = ND, class PtnC = ND>
-        using Dense = Block::BlockMmad<Policy, A, PtnA, B, ND, float, PtnC, float, ND>;
-    """ + "".join(f"void f{i}() {{ {code}; }}\n" for i, code in enumerate(UNSUPPORTED))
-    include = Path(__file__).parents[2] / "include"
-    command = [os.environ.get("CXX", "c++"), "-std=c++20", "-fsyntax-only", f"-I{include}"]
-    done = subprocess.run([*command, "-xc++", "-"], input=source, capture_output=True, text=True)
-    errors = "\n".join(line for line in done.stderr.splitlines() if "error" in line)
-    assert [reason for reason in UNSUPPORTED.values() if reason not in errors] == []

@@ -35,21 +35,6 @@ PRODUCTS = {
 every_product = pytest.mark.parametrize("product", PRODUCTS.values(), ids=PRODUCTS)
 
 
-@pytest.mark.parametrize("w_kind", FLOATS)
-@pytest.mark.parametrize(
-    ("kind", "activations"),
-    [(kind, None) for kind in FLOATS + FORMATS] + [(np.float32, "int8"), (bfloat16, "mxfp4")],
-)
-def test_every_pair_of_types(rng, w_kind, kind, activations):
-    for m, n, k in [(1, 16, 9), (3, 70, 33), (37, 130, 577)]:
-        x, w = random_x(rng, (m, k), kind), random_x(rng, (n, k), w_kind)
-        bias = random_x(rng, n, w_kind)
-        options = {"bias": bias, "activations": activations, "out_dtype": np.float32}
-        y = cubemm.linear(x, w, **options)
-        assert_within_contract(y, x, w, bias, activations)
-        assert_same_bits(cubemm.linear(x, cubemm.pack(w), **options), y)
-
-
 @every_type
 @pytest.mark.parametrize("sizes", [[0, 3, 0, 0, 17, 0], [0, 0], [], [1, 300, 0, 40]])
 @pytest.mark.parametrize("k", [0, 70])

@@ -6,20 +6,14 @@ page's other C++ blocks are joined into one. They build against an installed cop
 
 import re
 import subprocess
-import textwrap
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from pages import ROOT, blocks
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need checkpoints, which test_torch_docs.py makes for them.
 NEED_FILES = {"checkpoints.md", "pytorch.md"}
-
-
-def blocks(page, language):
-    fenced = re.findall(rf"^( *)```{language}\n(.*?)^\1```$", page.read_text(), re.M | re.S)
-    return [textwrap.dedent(code) for _, code in fenced]
 
 
 def cpp_programs(page):

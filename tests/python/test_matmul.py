@@ -184,10 +184,21 @@ class TestEveryType:
         arguments[name] = layouts.with_a_huge_stride(arguments[name], axis)
         assert_is_product(cubemm.matmul(**arguments), a, b)
 
+    @pytest.mark.parametrize("layout", [*layouts.READABLE, layouts.huge_first_stride])
+    def test_groups_along_k_in_any_layout(self, rng, kind, layout):
+        for m, n, sizes in [(1, 16, [9]), (19, 67, [3, 0, 33])]:
+            a, b = random_x(rng, (m, sum(sizes)), kind), random_x(rng, (sum(sizes), n), kind)
+            expected = cubemm.grouped_matmul(a, b, sizes=sizes, out_dtype=wide_type(kind))
+            for groups in ({"sizes": layout(np.int32(sizes))}, {"offs": layout(np.cumsum(sizes))}):
+                out = np.full_like(expected, 999)
+                out = out if layout in layouts.INPUT_ONLY else layout(out)
+                cubemm.grouped_matmul(layout(a), layout(b), **groups, out=out)
+                assert_same_bits(out, expected)
+
     @pytest.mark.parametrize("axis", [0, 1, 2])
     def test_zero_strides(self, rng, kind, axis):
         a, b = (
-            np.broadcast_to(random_x(rng, shape, kind).take([0], axis), shape)
+            layouts.repeated_along(random_x(rng, shape, kind), axis)
             for shape in [(3, 9, 270), (3, 270, 32)]
         )
         assert_is_product(cubemm.matmul(a, b, out_dtype=wide_type(kind)), a, b)

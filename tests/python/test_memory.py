@@ -42,7 +42,7 @@ def test_inputs_in_any_layout(rng, layout, fmt):
                 assert_same_bits(y, expected)
 
 
-@pytest.mark.parametrize("layout", layouts.READABLE)
+@pytest.mark.parametrize("layout", [*layouts.READABLE, layouts.huge_first_stride])
 @pytest.mark.parametrize("fmt", FORMATS)
 def test_conversions_from_any_layout(rng, layout, fmt):
     for kind, shape in zip(FLOATS, [(1, 9), (3, 64), (2, 3, 545)], strict=True):
@@ -87,9 +87,7 @@ def test_strides_past_2_to_the_31(rng, fmt, name, axis):
 @pytest.mark.parametrize("fmt", FORMATS)
 @pytest.mark.parametrize("axis", [0, -2, -1])
 def test_zero_strides(rng, fmt, axis):
-    def repeated(array):
-        return np.broadcast_to(array.take([0], axis), array.shape)
-
+    repeated = functools.partial(layouts.repeated_along, axis=axis)
     x, bias = (repeated(random_x(rng, shape, np.float32)) for shape in [(9, 70), (2, 35)])
     w = lay_out(repeated, random_mx(rng, (2, 35, 70), fmt))
     for weights in (w, cubemm.pack(w)):

@@ -1,5 +1,7 @@
 """MoE against its definition in float64, on every instruction set."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -220,7 +222,7 @@ def test_extreme_scales(rng, activation):
 
 
 @both_gates
-@pytest.mark.parametrize("layout", layouts.READABLE)
+@pytest.mark.parametrize("layout", [*layouts.READABLE, layouts.huge_first_stride])
 @pytest.mark.parametrize("kind", ["mxfp4", np.float32])
 def test_any_layout(rng, activation, layout, kind):
     for tokens, hidden, inner in [(1, 9, 8), (19, 67, 80)]:
@@ -228,7 +230,7 @@ def test_any_layout(rng, activation, layout, kind):
         arguments = (random_x(rng, (tokens, hidden), bfloat16), *routing(rng, tokens, 2, 2))
         expected = cubemm.MoE(**parts, activation=activation)(*arguments)
         placed = {name: lay_out(layout, part) for name, part in parts.items()}
-        out = layout(np.zeros_like(expected)) if layout in layouts.WRITABLE else None
+        out = None if layout in layouts.INPUT_ONLY else layout(np.zeros_like(expected))
         y = cubemm.MoE(**placed, activation=activation)(*map(layout, arguments), out=out)
         assert_same_bits(y, expected)
 
@@ -248,6 +250,30 @@ def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations):
             rows = slice(first, first + count)
             y = layer(*(array[rows] for array in arguments), out_dtype=np.float32)
             assert_same_bits(y, expected[rows])
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_zero_strides(rng, axis):
+    repeated = functools.partial(layouts.repeated_along, axis=axis)
+    parts = {name: lay_out(repeated, part) for name, part in experts(rng, 3, 70, 40).items()}
+    arguments = [*map(repeated, (random_x(rng, (9, 70), np.float32), *routing(rng, 9, 2, 2)))]
+    assert_is_moe(cubemm.MoE(**parts)(*arguments), *arguments, parts)
+
+
+@pytest.mark.parametrize(
+    ("kind", "activations"), [(np.float32, None), (bfloat16, None), (bfloat16, "int8")]
+)
+def test_scratch_leaks_nothing(rng, kind, activations):
+    small, large = (
+        cubemm.MoE(**experts(rng, 2, *sizes), activations=activations)
+        for sizes in [(33, 7), (256, 128)]
+    )
+    arguments = (random_x(rng, (5, 33), kind), *routing(rng, 5, 2, 2))
+    expected = small(*arguments)
+    poisoned = large(np.full((64, 256), np.nan, kind), *routing(rng, 64, 1, 2))
+    assert np.isnan(values_of(poisoned)).all()
+    assert np.isfinite(values_of(expected)).all()
+    assert_same_bits(small(*arguments), expected)
 
 
 def test_more_tokens_than_the_scratch_holds(rng):

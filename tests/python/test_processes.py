@@ -4,7 +4,6 @@ import platform
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import cubemm
@@ -127,10 +126,3 @@ def test_older_cpus_ignore_a_higher_cap(run_python, cpu, expected):
     # An inherited OPENBLAS_CORETYPE would crash NumPy itself.
     environment = {"CUBEMM_MAX_ISA": "avx512_bf16", "OPENBLAS_CORETYPE": cpu}
     assert run_python(program, ["qemu-x86_64", "-cpu", cpu], **environment) == f"{expected} True"
-
-
-def test_a_packed_group_outlives_its_stack(rng):
-    x, w = random_x(rng, (3, 64), np.float32), random_mx(rng, (2, 5000, 64), "mxfp8")
-    group = cubemm.pack(w)[1]
-    cubemm.pack(random_mx(rng, w.shape, "mxfp8"))  # would reuse freed memory
-    assert_same_bits(cubemm.linear(x, group), cubemm.linear(x, w[1]))

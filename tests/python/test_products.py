@@ -29,17 +29,18 @@ ROUTES = [
 ]
 
 
-@pytest.mark.parametrize("fmt", FORMATS)
+@pytest.mark.parametrize("w_kind", FORMATS + FLOATS)
 @pytest.mark.parametrize(
     ("kind", "activations"),
     [(kind, None) for kind in FLOATS + FORMATS]
     + [(np.float32, rounding) for rounding in [*FORMATS, "int8"]]
-    + [(bfloat16, "int8"), (np.float16, "mxfp8"), ("mxfp8", "mxfp4"), ("mxfp8", "mxfp8")],
+    + [(bfloat16, "int8"), (bfloat16, "mxfp4"), (np.float16, "mxfp8")]
+    + [("mxfp8", "mxfp4"), ("mxfp8", "mxfp8")],
 )
-def test_every_pair_of_types(rng, fmt, kind, activations):
+def test_every_pair_of_types(rng, w_kind, kind, activations):
     for m, n, k in [(1, 16, 9), (3, 70, 33), (37, 130, 577)]:
-        x, w = random_x(rng, (m, k), kind), random_mx(rng, (n, k), fmt)
-        bias = random_x(rng, n, np.float32)
+        x, w = random_x(rng, (m, k), kind), random_x(rng, (n, k), w_kind)
+        bias = random_x(rng, n, w_kind if w_kind in FLOATS else np.float32)
         options = {"bias": bias, "activations": activations, "out_dtype": np.float32}
         y = cubemm.linear(x, w, **options)
         assert_within_contract(y, x, w, bias, activations)

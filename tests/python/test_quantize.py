@@ -34,6 +34,10 @@ def assert_same_codes(q, expected):
     np.testing.assert_array_equal(codes_of(q), codes_of(expected))
 
 
+def test_the_oracle_defines_every_format():
+    assert list(cubemm.FORMATS) == FORMATS
+
+
 @pytest.mark.parametrize("fmt", FORMATS)
 @pytest.mark.parametrize("mode", MODES)
 def test_agrees_with_the_definition_on_ml_dtypes(rng, fmt, mode):

@@ -1,4 +1,4 @@
-"""The PyTorch and checkpoint pages, the perplexity example and the generation benchmark."""
+"""The PyTorch and checkpoint pages, the perplexity example and the benchmarks that they quote."""
 
 import re
 import runpy
@@ -14,7 +14,7 @@ import tiny_models
 from cubemm.bench import generation, neighbours
 from cubemm.bench.workload import Model
 from cubemm.cli import main
-from test_docs import ROOT, blocks
+from pages import ROOT, blocks
 
 
 @pytest.fixture
@@ -37,7 +37,10 @@ def test_python_snippets(stand_ins, monkeypatch, page):
         monkeypatch.setenv(name, str(value))
     names = {}
     exec("".join(blocks(ROOT / "docs" / page, "python")), names)
-    assert names["x"].grad.isfinite().all() if page == "pytorch.md" else names["y"].shape == (64,)
+    if page == "pytorch.md":
+        assert names["x"].grad.isfinite().all()
+    else:
+        assert names["y"].shape == (64,)
 
 
 def test_commands(stand_ins):

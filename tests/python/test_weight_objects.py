@@ -81,3 +81,10 @@ def test_a_packed_layer_can_be_copied_and_pickled(rng, clone):
 def test_a_copy_of_packed_weights_takes_no_memory(rng):
     packed = cubemm.pack(random_x(rng, (4, 64), "mxfp4"))
     assert copy.copy(packed) is copy.deepcopy(packed) is packed
+
+
+def test_a_packed_group_outlives_its_stack(rng):
+    x, w = random_x(rng, (3, 64), np.float32), random_x(rng, (2, 5000, 64), "mxfp8")
+    group = cubemm.pack(w)[1]
+    cubemm.pack(random_x(rng, w.shape, "mxfp8"))  # would reuse freed memory
+    assert_same_bits(cubemm.linear(x, group), cubemm.linear(x, w[1]))

@@ -1,0 +1,93 @@
+"""`cubemm bench`. Its figures are checked for sense, never for speed."""
+
+import json
+import sys
+import xml.etree.ElementTree as ET
+
+import pytest
+
+from cubemm.bench import draws
+from cubemm.bench.commands import time_commands
+
+SMALL_BENCH = "bench --models qwen3-30b-a3b --max-mib 16 --tokens 2 --rounds 1"
+SMALL_DENSE = "bench dense --classes square --types float32 --count 1 --rounds 1 --interfaces numpy"
+
+
+def texts_of(svg):
+    return {text.text for text in ET.parse(svg).iter("{http://www.w3.org/2000/svg}text")}
+
+
+def test_bench_reports_time_share_and_error(cli):
+    report = json.loads(cli(f"{SMALL_BENCH} --peers torch --unpacked --json"))
+    assert report["ceilings"]["bandwidth"] > 0
+    exact, rounded = report["products"]
+    assert exact["error"] < 1e-5 < rounded["error"] < 0.1
+    assert min(exact["milliseconds"], exact["roofline_share"]) > 0
+    assert all(rival["ratio"] > 0 and rival["error"] < 0.1 for rival in exact["rivals"].values())
+    assert len(exact["rivals"]) == 2
+
+
+def test_bench_prints_a_table(cli):
+    assert "Roofline share: geometric mean" in cli(f"{SMALL_BENCH} --activations exact --peers")
+
+
+def test_the_projection_chart_has_each_mode_and_contender(cli, tmp_path):
+    cli(f"{SMALL_BENCH} --peers --unpacked --chart {tmp_path}/chart.svg")
+    titles = {"mxfp4, exact activations", "mxfp4, int8 activations"}
+    assert titles | {"cubemm", "unpacked"} <= texts_of(tmp_path / "chart.svg")
+
+
+def test_the_dense_suite_reports_and_draws_a_ratio_for_each_layout(cli, tmp_path):
+    report = cli(f"{SMALL_DENSE} --peers numpy --json --chart {tmp_path}/chart.svg")
+    calls = json.loads(report)["calls"]
+    assert [result["call"]["layout"] for result in calls] == list(draws.LAYOUTS)
+    assert all(result["ratio"] > 0 and result["best_peer"] == "OpenBLAS" for result in calls)
+    assert {"float32", "square"} <= texts_of(tmp_path / "chart.svg")
+
+
+def test_the_dense_suite_prints_tables_and_draws_a_png(cli, tmp_path):
+    text = cli(f"{SMALL_DENSE} --peers numpy --chart {tmp_path}/chart.png")
+    assert "matmul 8x8x8 TN, float32 by float32" in text.partition("The worst calls")[2]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_sweep_times_each_call_through_each_interface(cli):
+    options = "--operations matmul --count 2 --interfaces numpy c++ --rounds 1 --json"
+    calls = json.loads(cli(f"bench sweep {options}"))["calls"]
+    assert [result["interface"] for result in calls] == ["numpy", "c++"] * 2
+    assert all(result["roofline_share"] > 0 and result["error"] < 0.01 for result in calls)
+
+
+def test_the_moe_suite_has_a_row_for_each_mode(cli):
+    text = cli("bench moe --models qwen3-30b-a3b --max-mib 16 --tokens 32 --rounds 1")
+    rows = [line.split() for line in text.splitlines() if "qwen3" in line]
+    assert [row[1:3] for row in rows] == [["exact", "32"], ["int8", "32"]]
+    assert all(float(figure) > 0 for row in rows for figure in row[3:])
+
+
+def test_whole_commands_are_timed_with_their_products():
+    *others, small, large = time_commands(rounds=1)
+    assert [result.product_milliseconds for result in others] == [None] * 3
+    assert all(0 < r.product_milliseconds < r.milliseconds for r in (small, large))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("moe --formats mxfp8", "the moe suite has no --formats; expected projection or models"),
+        ("dense --max-mib 9", "the dense suite has no --max-mib"),
+        ("dense --peers llama.cpp", "llama.cpp is not an installed peer of this suite"),
+        ("--peers numpy", "numpy is not an installed peer of this suite"),
+        ("--chart chart.pdf", "expected an .svg or .png"),
+        ("--chart absent/chart.svg", "in a folder that exists"),
+        ("dense --peers numpy --types int8 --chart chart.svg", "no peer takes these types"),
+    ],
+)
+def test_bad_options_are_refused_before_any_timing(cli, options, message):
+    [line] = cli(f"bench {options}", 1).splitlines()
+    assert message in line
+
+
+def test_a_chart_without_matplotlib_names_its_extra(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert "pip install 'cubemm[charts]'" in cli("bench --chart chart.svg", 1)
