@@ -8,7 +8,7 @@ from statistics import median
 
 from cubemm.bench.call import Call
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.interfaces import DENSE_PEERS, takes, time_each
+from cubemm.bench.interfaces import DENSE_PEERS, takes, time_call, time_each
 from cubemm.bench.operands import active_groups
 from cubemm.bench.process import PeerProcess
 from cubemm.bench.timing import Timing
@@ -59,12 +59,17 @@ def time_labelled(
         processes = {name: stack.enter_context(PeerProcess(spins_long=True)) for name in peers}
         for label, calls in labelled.items():
             timings: dict[tuple[str, Call], list[Timing]] = {}
+            limits: dict[Call, list[float]] = {}
             for _ in range(rounds):
-                samples.append(Ceilings.sample())
-                _time_round(calls, interfaces, processes, timings)
-            ceilings = Ceilings.median_of(samples[-rounds:])
+                for call in calls:
+                    for interface in interfaces:
+                        timings.setdefault((interface, call), []).append(time_call(interface, call))
+                    # Shared memory's speed can halve within a second.
+                    samples.append(Ceilings.sample())
+                    limits.setdefault(call, []).append(_least_seconds(call, samples[-1]))
+                _time_peers(calls, interfaces[0], processes, timings)
             yield [
-                _result(label, call, interface, peers, timings, _least_seconds(call, ceilings))
+                _result(label, call, interface, peers, timings, median(limits[call]))
                 for call in calls
                 for interface in interfaces
             ]
@@ -74,25 +79,20 @@ def _seconds(timings: Sequence[Timing]) -> float:
     return median(timing.seconds[0] for timing in timings)
 
 
-def _time_round(
+def _time_peers(
     calls: Sequence[Call],
-    interfaces: Sequence[str],
+    interface: str,
     processes: Mapping[str, PeerProcess],
     timings: dict[tuple[str, Call], list[Timing]],
 ) -> None:
-    def record(name: str, new: Mapping[Call, Timing]) -> None:
-        for call, timing in new.items():
-            timings.setdefault((name, call), []).append(timing)
-
     def has_a_chance(peer: str, call: Call) -> bool:
-        own, so_far = timings[interfaces[0], call], timings.get((peer, call))
+        own, so_far = timings[interface, call], timings.get((peer, call))
         return _seconds(so_far) < _HOPELESS * _seconds(own) if so_far else len(own) == 1
 
-    for interface in interfaces:
-        record(interface, time_each(interface, calls))
     for peer, process in processes.items():
         if taken := [call for call in calls if takes(peer, call) and has_a_chance(peer, call)]:
-            record(peer, process.call(time_each, peer, taken))
+            for call, timing in process.call(time_each, peer, taken).items():
+                timings.setdefault((peer, call), []).append(timing)
 
 
 def _result(

@@ -1,6 +1,8 @@
 """The machine's limits, sampled between timings because they drift on shared machines."""
 
 import functools
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
@@ -12,13 +14,17 @@ from cubemm._arrays import Array
 
 
 @functools.cache
-def _beyond_the_caches() -> Array:
-    return np.ones(2**30, np.uint8)
+def _beyond_the_caches() -> Iterator[Array]:
+    return itertools.cycle(np.split(np.ones(2**30, np.uint8), 4))
+
+
+def _read_memory() -> float:
+    return _core.measure_bandwidth(next(_beyond_the_caches()))
 
 
 def evict_caches() -> None:
     """Also leaves the threads awake."""
-    _core.measure_bandwidth(_beyond_the_caches()[: 2**28])
+    _read_memory()
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Ceilings:
 
     @classmethod
     def sample(cls) -> "Ceilings":
-        bandwidth = _core.measure_bandwidth(_beyond_the_caches())
+        bandwidth = _read_memory()
         return cls({name: _core.measure_peak(name) for name in cubemm.info()["kernels"]}, bandwidth)
 
     @classmethod

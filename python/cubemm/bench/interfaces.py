@@ -102,8 +102,8 @@ def time_call(interface: str, call: Call) -> Timing:
     return Timing([median(seconds)], error)
 
 
-def time_each(interface: str, calls: Sequence[Call]) -> dict[Call, Timing]:
-    """A peer skips the calls that its speed on a smaller one says would take too long.
+def time_each(peer: str, calls: Sequence[Call]) -> dict[Call, Timing]:
+    """Skips the calls that the peer's speed on a smaller one says would take too long.
 
     PyTorch's float16 products can take minutes.
     """
@@ -112,7 +112,7 @@ def time_each(interface: str, calls: Sequence[Call]) -> dict[Call, Timing]:
     for call in sorted(calls, key=lambda call: call.operations):
         if call.operations > _MOST_PEER_SECONDS * speeds.get(call.layout, math.inf):
             continue
-        timings[call] = time_call(interface, call)
-        if interface in DENSE_PEERS and timings[call].seconds[0] > _LEAST_SECONDS:
+        timings[call] = time_call(peer, call)
+        if timings[call].seconds[0] > _LEAST_SECONDS:
             speeds[call.layout] = call.operations / timings[call].seconds[0]
     return timings
