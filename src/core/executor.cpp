@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cfenv>
 #include <exception>
+#include <utility>
 
 #include "core/cgroup.hpp"
 #include "cubemm/core/error.hpp"
@@ -17,6 +18,7 @@ namespace {
 
 std::atomic<int> chosen_threads{0};
 std::atomic<Executor*> host_executor{nullptr};
+thread_local bool is_one_of_several = false;
 
 // GNU OpenMP's pool does not survive a fork: the child would wait for threads that it lacks.
 // Registered at load time, because PyTorch may be the one that starts the pool.
@@ -70,7 +72,7 @@ void set_num_threads(int count) {
   chosen_threads = count;
 }
 
-int num_threads() { return std::max(1, current_executor().concurrency()); }
+int num_threads() { return is_one_of_several ? 1 : std::max(1, current_executor().concurrency()); }
 
 void run_workers(int count, const std::function<void(int)>& task) {
   const auto run_one = [&](int index) {
@@ -83,11 +85,13 @@ void run_workers(int count, const std::function<void(int)>& task) {
   std::atomic_flag failed;
   std::exception_ptr error;
   current_executor().run(count, [&](int index) {
+    const bool was = std::exchange(is_one_of_several, true);
     try {
       run_one(index);
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }
+    is_one_of_several = was;
   });
   if (error) std::rethrow_exception(error);
 }

@@ -13,8 +13,12 @@ constexpr bool needs_care(ExponentRange a, ExponentRange b) {
   constexpr int kLowest = -126;
   constexpr int kHighestOperand = 120;
   constexpr int kHighestProduct = 100;  // leaves room to add up the longest K
-  return a.low < kLowest || b.low < kLowest || a.low + b.low < kLowest ||
-         a.high > kHighestOperand || b.high > kHighestOperand || a.high + b.high > kHighestProduct;
+  // A deferred scale divides the sum so far, which comes from blocks with other scales.
+  const int spread = b.high - b.low + kUnitShift;
+  return a.low < kLowest || b.low - kUnitShift < kLowest || a.low + b.low < kLowest ||
+         a.high > kHighestOperand || b.high > kHighestOperand ||
+         a.high + b.high > kHighestProduct || spread > kHighestOperand ||
+         a.high + spread > kHighestProduct || a.low - spread + 2 * kUnitShift < kLowest;
 }
 
 /// Dense weights take no shortcut, so only the activations' range counts.

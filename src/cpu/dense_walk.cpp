@@ -29,10 +29,9 @@ bool streams(const Operand& weights, int64_t rows) {
   return rows <= most_rows && !is_mx(weights.type()) && !packs_whole(weights, rows);
 }
 
-DenseWalk::DenseWalk(const Route& route, SumOrder order, const Product& tile, Window window,
-                     const Activations& a, const PackedScratch& scratch)
-    : route_(route), rows_(tile.m()), window_(window), depth_(window.length) {
-  const Operand& weights = tile.b;
+DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows,
+                     Window window, const Activations& a, const PackedScratch& scratch)
+    : route_(route), rows_(rows), window_(window), depth_(window.length) {
   const DType type = weights.type();
   const auto cut = [&](int64_t columns, int64_t bytes) {
     columns_ = columns;
@@ -44,7 +43,7 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Product& tile, Wi
     columns_ = std::clamp<int64_t>(32 * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
     in_place_ = route.family->inner_products[static_cast<size_t>(type)];
   } else if (weights.packed) {
-    cut(kPanelWidth, kPackedStretchBytes);
+    cut(panels_width(weights, window), kPackedStretchBytes);
   } else if (scratch.holds_the_weights || packs_whole(weights, rows_)) {
     columns_ = weights.rows();
   } else if (streams(weights, rows_) && a.step == 4) {
@@ -53,9 +52,11 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Product& tile, Wi
   } else if (lies_across(weights)) {
     cut(weights.rows(), 128 * kKiB);
   } else if (rows_ <= 32) {
-    cut(2 * kStripWidth, 256 * kKiB);  // few, long runs, since memory sets the pace
+    const int64_t width = panels_width(weights, window);
+    cut(width > kPanelWidth ? width : 2 * kStripWidth,
+        256 * kKiB);  // few, long runs, since memory sets the pace
   } else {
-    cut(kPanelWidth, 128 * kKiB);
+    cut(panels_width(weights, window), 128 * kKiB);
   }
 }
 

@@ -9,7 +9,7 @@ namespace cubemm::cpu {
 /// during the one before, and serves all of the rows.
 class DenseWalk {
  public:
-  DenseWalk(const Route& route, SumOrder order, const Product& tile, Window window,
+  DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows, Window window,
             const Activations& a, const PackedScratch& scratch);
 
   /// Adds the window's products to the totals. Dense weights have no range to report.

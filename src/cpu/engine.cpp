@@ -20,6 +20,15 @@ Operand matrix_of(const Product& tile, int index) {
   return tile.b.slice_rows(index * tile.gate.up_offset, tile.b.rows());
 }
 
+/// A tile with all of the gate rows takes the up rows, which follow them, in the same walk.
+int walks_of(const Product& tile) {
+  return matrices_of(tile) == 2 && tile.gate.up_offset != tile.b.rows() ? 2 : 1;
+}
+
+Operand first_walk_of(const Product& tile) {
+  return tile.b.slice_rows(0, matrices_of(tile) / walks_of(tile) * tile.b.rows());
+}
+
 ConstView bias_of(const Product& tile, int index) {
   return tile.bias.slice(0, index * tile.gate.up_offset, 1, tile.bias.cols);
 }
@@ -27,7 +36,7 @@ ConstView bias_of(const Product& tile, int index) {
 /// Whether the kernels' sums are the output already.
 bool needs_no_epilogue(const Route& route, const Product& tile) {
   return route.is_dense() && tile.k() > 0 && lead_of(tile.b) == 0 && tile.bias.empty() &&
-         tile.epilogue == Epilogue{} && tile.gate.gating == Gating::kNone &&
+         tile.epilogue == Epilogue{} && tile.gate.gating == Gating::kNone && !tile.scatter &&
          tile.c.col_stride == tile.c.unit_bytes() &&
          (tile.c.type == (route.has_integer_totals() ? DType::kInt32 : DType::kFloat32) ||
           (route.family->stores_native && tile.c.type == route.family->native));
@@ -43,6 +52,7 @@ struct CpuEngine::State {
   Route route{};
 
   StagedRows a;
+  Operand weights;  // of the first walk
   PackedScratch b;
   ExponentRange b_range;
   std::array<Buffer, 2> biases;
@@ -67,10 +77,10 @@ struct CpuEngine::State {
     if ((is_last && !has_next) || tile.c.groups > 1) return {};
     const int64_t k = is_last ? 0 : end;
     const Operand& rows = is_last ? next_a : tile.a;
-    const Operand& weights = is_last ? next_b : tile.b;
-    const bool stay_cached = is_last && weights == tile.b &&
+    const Operand& next = is_last ? next_b : weights;
+    const bool stay_cached = is_last && next == weights &&
                              (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
-    const Lookahead b_memory = stay_cached ? Lookahead{} : walk.stretch_at(weights, 0, k);
+    const Lookahead b_memory = stay_cached ? Lookahead{} : walk.stretch_at(next, 0, k);
     if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
         stays_in_place(route, order, rows, window)) {
       return b_memory;
@@ -84,12 +94,12 @@ struct CpuEngine::State {
 
   template <class Walk>
   void multiply(const Walk& walk, const Product& tile, Window window) {
-    WalkJob job{&tile.b, a.activations(), totals_of(0), totals_stride};
+    WalkJob job{&weights, a.activations(), totals_of(0), totals_stride};
     job.groups = tile.c.groups;
     if (route.has_integer_totals()) job.row_offsets = a.row_offsets();
     if (writes_directly) job.out = &tile.c;
     Operand up;
-    if (matrices_of(tile) == 2) {
+    if (walks_of(tile) == 2) {
       up = matrix_of(tile, 1);
       job.after = walk.stretch_at(up, 0, window.first);
       b.holds_the_weights = false;
@@ -101,7 +111,8 @@ struct CpuEngine::State {
     job.after = after(walk, tile, window);
     // The hardware keeps up with rows that the kernels write one after the other.
     const bool is_one_run = writes_directly && tile.c.row_stride == tile.n() * tile.c.col_stride;
-    if (window.first + window.length == tile.k() && tile.c.groups == 1 && !is_one_run) {
+    if (window.first + window.length == tile.k() && tile.c.groups == 1 && !is_one_run &&
+        !tile.scatter) {
       job.output = rows_of(tile.c);
     }
     b_range.include(walk.multiply(job, b));
@@ -127,6 +138,7 @@ CpuEngine::~CpuEngine() { idle_state() = std::move(state_); }
 CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& tile) {
   State& state = *state_;
   state.route = choose_route(*state.isa, tile.a.type(), tile.b.type(), state.activations);
+  state.weights = first_walk_of(tile);
   const bool is_dense = state.route.is_dense();
   const bool is_in_lanes = state.order == SumOrder::kInLanes;
   if (tile.c.groups > 1 && !is_dense) fail("a tile with scales is a stack; expected one product");
@@ -139,13 +151,14 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
 
   // A gate reads two vectors at a time, and a lead leaves them unaligned.
   const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;
-  const int64_t whole = is_mx(tile.b.type()) ? round_up(tile.b.rows(), kPanelWidth)
-                                             : round_up(tile.b.rows(), kStripWidth);
-  const bool has_lead = lead_of(tile.b) != 0 || tile.gate.up_offset % kPanelWidth != 0;
+  const int64_t whole =
+      round_up(state.weights.rows(), is_mx(tile.b.type()) ? kPanelWidth : kStripWidth);
+  const bool has_lead =
+      lead_of(tile.b) != 0 || (walks_of(tile) == 2 && tile.gate.up_offset % kPanelWidth != 0);
   // Strides of a large power of two would put a tile's rows in one cache set.
   state.totals_stride = whole + (has_lead ? kPanelWidth : 0) + (whole > 128 ? kStripWidth : 0);
   state.matrix_totals = tile.c.groups * tile.m() * state.totals_stride;
-  state.totals.reserve((matrices_of(tile) * state.matrix_totals + spare) * int64_t{sizeof(float)});
+  state.totals.reserve((walks_of(tile) * state.matrix_totals + spare) * int64_t{sizeof(float)});
   return {&tile};
 }
 
@@ -162,13 +175,13 @@ CpuEngine::StagedB CpuEngine::stage_b(int /*slot*/, const Product& /*tile*/, Win
 void CpuEngine::multiply_window(const Product& tile, Window window) {
   State& state = *state_;
   if (window.length == 0) {
-    std::fill_n(state.totals_of(0), matrices_of(tile) * state.matrix_totals, 0.0F);
+    std::fill_n(state.totals_of(0), walks_of(tile) * state.matrix_totals, 0.0F);
   } else if (is_mx(tile.b.type())) {
-    state.multiply(MxWalk(state.route, tile.b, tile.m(), window), tile, window);
+    state.multiply(MxWalk(state.route, state.weights, tile.m(), window), tile, window);
   } else {
-    state.multiply(
-        DenseWalk(state.route, state.order, tile, window, state.a.activations(), state.b), tile,
-        window);
+    state.multiply(DenseWalk(state.route, state.order, state.weights, tile.m(), window,
+                             state.a.activations(), state.b),
+                   tile, window);
   }
 }
 
@@ -179,7 +192,9 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
   const Route& route = state.route;
   const auto finish_totals = [&](int index) {
     const Operand weights = matrix_of(tile, index);
-    Totals totals{state.totals_of(index) + lead_of(weights), state.totals_stride};
+    Totals totals{index < walks_of(tile) ? state.totals_of(index) + lead_of(weights)
+                                         : state.totals_of(0) + lead_of(tile.b) + tile.b.rows(),
+                  state.totals_stride};
     if (!route.is_dense() && needs_care(state.a.range(), state.b_range)) [[unlikely]] {
       redo_carefully(route, tile.a, weights, state.b_range, totals);
     }
@@ -188,6 +203,7 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
     }
     return totals;
   };
+  if (tile.scatter) return route.rows->add_rows(finish_totals(0), tile.scatter, tile.c);
   StoreJob job{tile.c, finish_totals(0), 1, route.has_integer_totals(), tile.epilogue, tile.gate};
   if (matrices_of(tile) == 2) job.up = finish_totals(1);
   write_totals(*route.rows, job);
@@ -196,7 +212,7 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
 void CpuEngine::look_ahead(const Product& tile) {
   state_->has_next = true;
   state_->next_a = tile.a;
-  state_->next_b = tile.b;
+  state_->next_b = first_walk_of(tile);
 }
 
 }  // namespace cubemm::cpu

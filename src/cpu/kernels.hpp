@@ -14,7 +14,7 @@ namespace cubemm::cpu {
 /// Part of a row, or a few short rows, on the way between formats. Rows are padded to whole blocks
 /// with zeros. Each array has room for a vector past its last block.
 struct RowChunk {
-  static constexpr int kBlocks = 32;
+  static constexpr int kBlocks = 64;
   static constexpr int kLength = kBlocks * kMxBlock;
 
   // As `type` stores them, unless that is float32. int8 has float32 scales.
@@ -47,8 +47,8 @@ constexpr ExponentRange range_of_weights(DType format, int lowest, int highest, 
   return range;
 }
 
-/// Unpacked weights, with any strides, to pack. MX ones are up to 64 rows. Dense ones may be any
-/// stack, and their panels follow each other, all laid out like the first.
+/// Unpacked weights, with any strides, to pack. Their panels follow each other, all laid out like
+/// the first. Dense ones may be a stack.
 struct PackJob {
   ConstView elements;
   ConstView scales;
@@ -81,16 +81,17 @@ struct RowKernels {
   void (*read)(const Operand& source, Region region, RowChunk& chunk);
   /// Sets the chunk's values, and its scales if its type has any.
   void (*widen)(RowChunk& chunk, bool applies_scales);
-  /// Rounds the chunk's values to an MX format or kInt8, and writes whole blocks.
-  void (*quantize)(DType format, ScaleRounding rounding, const RowChunk& chunk, uint8_t* elements,
+  /// Rounds a chunk as it was read to an MX format or kInt8. It writes whole blocks, which may be
+  /// the chunk's own.
+  void (*quantize)(DType format, ScaleRounding rounding, RowChunk& chunk, uint8_t* elements,
                    uint8_t* scales);
   /// Returns the range of MX weights.
   ExponentRange (*pack)(const PackJob& job);
   /// Copies a stack of matrices of whole bytes between any strides.
   void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
-  /// sums += factor * values, in rows that are padded to whole blocks.
-  void (*add_multiple)(const float* values, float factor, int64_t count, float* sums);
+  /// Scatters as many rows of totals as `sums` has.
+  void (*add_rows)(const Totals& totals, Scatter scatter, const View& sums);
   /// Reads every cache line, as fast as this instruction set can.
   void (*read_memory)(const uint8_t* data, int64_t bytes);
 };
@@ -141,9 +142,10 @@ struct MultiplyJob {
   Activations a;
   Panel b;
   int64_t rows;
-  int64_t k;        // at least 1
-  int64_t columns;  // at most 64 for MX weights
-  SumRows totals;   // may be written up to the next 16 columns, or with MX weights up to 64
+  int64_t k;             // at least 1
+  int64_t first_column;  // starts a strip; those before it may be skipped
+  int64_t columns;
+  SumRows totals;  // may be written up to the next 16 columns, or with MX weights up to 64
   bool accumulate;
   Lookahead ahead;
   Lookahead output;  // where the sums go next

@@ -5,7 +5,7 @@
 namespace cubemm::cpu {
 
 MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window)
-    : route_(route), rows_(rows), window_(window) {
+    : route_(route), rows_(rows), window_(window), width_(panels_width(weights, window)) {
   const auto k_in = [&](int64_t bytes) {
     return bytes * 8 / kPanelWidth / bit_width(weights.type());
   };
@@ -23,7 +23,7 @@ MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window 
 
 ExponentRange MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
   ExponentRange range;
-  for_each_stretch(job, kPanelWidth, depth_, window_, [&](const Stretch& stretch) {
+  for_each_stretch(job, width_, depth_, window_, [&](const Stretch& stretch) {
     range.include(job.weights->packed ? multiply_packed(job, stretch)
                                       : multiply_unpacked(job, stretch, scratch.memory));
   });
@@ -39,8 +39,12 @@ void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& p
 ExponentRange MxWalk::multiply_packed(const WalkJob& job, const Stretch& stretch) const {
   const PackedPanel panel(*job.weights, stretch.col);
   ExponentRange range;
-  std::memcpy(&range, job.weights->elements.data + panel.matrix.ranges + panel.index * sizeof range,
-              sizeof range);
+  const uint8_t* ranges = job.weights->elements.data + panel.matrix.ranges;
+  for (int64_t i = 0; i * kPanelWidth < stretch.columns; ++i) {
+    ExponentRange own;
+    std::memcpy(&own, ranges + (panel.index + i) * sizeof own, sizeof own);
+    range.include(own);
+  }
   multiply_run(job, stretch, panel.layout.at(panel.memory, job.weights->type(), stretch.run.first));
   return range;
 }
@@ -59,7 +63,7 @@ ExponentRange MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stret
     const Window run{whole.first + done, std::min(run_, whole.length - done)};
     const double split = share_of(done) + share_of(run.length) * packing_share(rows_);
     const PanelLayout layout(weights.type(), columns, run.length);
-    uint8_t* panel = scratch.reserve(layout.bytes + kPanelSlack);
+    uint8_t* panel = scratch.reserve(ceil_div(columns, kPanelWidth) * layout.bytes + kPanelSlack);
     range.include(route_.rows->pack(
         {weights.elements.slice(col, run.first, columns, run.length),
          weights.scales.slice(col, run.first / kMxBlock, columns, block_count(run.length)), panel,

@@ -17,7 +17,7 @@ class MxWalk {
 
   /// The memory of the stretch that starts at this column and k.
   Lookahead stretch_at(const Operand& weights, int64_t col, int64_t k) const {
-    return memory_under(weights, col, kPanelWidth, {k, depth_});
+    return memory_under(weights, col, width_, {k, depth_});
   }
 
  private:
@@ -29,6 +29,7 @@ class MxWalk {
   const Route& route_;
   int64_t rows_;
   Window window_;
+  int64_t width_;
   // The K of a stretch and of a run.
   int64_t depth_ = 0;
   int64_t run_ = 0;

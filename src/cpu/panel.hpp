@@ -14,6 +14,9 @@ inline constexpr int kStripWidth = 16;
 inline constexpr int kPanelWidth = 64;
 inline constexpr int kPanelStrips = kPanelWidth / kStripWidth;
 
+/// Kernels that defer an integral format's scale count its units times 2 to this power.
+inline constexpr int kUnitShift = 24;
+
 /// Bounds on a set of numbers: each is a multiple of 2^low, and smaller than 2^high.
 struct ExponentRange {
   static constexpr int16_t kFar = 4096;
@@ -38,9 +41,19 @@ struct Panel {
   const uint8_t* scales = nullptr;
   int64_t scale_stride = 0;
   const uint8_t* plain = nullptr;  // [block][strip]
-  // Dense weights may span several panels and groups.
   int64_t panel_stride = 0;
-  int64_t group_stride = 0;
+  int64_t group_stride = 0;  // for dense weights
+
+  /// `col` starts a vector.
+  [[gnu::always_inline]] constexpr Panel from_column(uint64_t col) const {
+    const int64_t skipped = static_cast<int64_t>(col / kPanelWidth) * panel_stride;
+    const auto within = static_cast<int64_t>(col % kPanelWidth);
+    Panel part = *this;
+    part.codes += skipped + 4 * within;
+    part.scales += skipped + within;
+    part.plain += skipped + within / kStripWidth;
+    return part;
+  }
 };
 
 /// Where the parts of a panel lie. Kernels read it as one stream, from first byte to last.
@@ -59,7 +72,13 @@ struct PanelLayout {
                           : word_count(type, k) * word_stride) {}
 
   static constexpr bool has_plain_flags(DType type) {
-    return is_mx(type) && !mx_format(type).is_integral();
+    constexpr uint32_t kTypes = [] {
+      uint32_t types = 0;
+      for (size_t i = 0; i < kMxFormats.size(); ++i)
+        types |= kMxFormats[i].is_integral() ? 0 : 1 << i;
+      return types;
+    }();
+    return (kTypes >> static_cast<int>(type) & 1) != 0;
   }
   static constexpr int64_t word_count(DType type, int64_t k) {
     return ceil_div(k * bit_width(type), 32);
@@ -74,7 +93,8 @@ struct PanelLayout {
             block_stride,
             first + scales,
             block_stride,
-            memory + block * kPanelStrips};
+            memory + block * kPanelStrips,
+            bytes};
   }
 
   int64_t word_stride;

@@ -6,7 +6,6 @@ void read_activations(const RowKernels& kernels, const Pairing& pairing, const O
                       Region region, RowChunk& chunk) {
   kernels.read(source, region, chunk);
   if (!pairing.rounding) return;
-  kernels.widen(chunk, /*applies_scales=*/true);
   kernels.quantize(*pairing.rounding, ScaleRounding::kFloor, chunk, chunk.codes, chunk.scale_codes);
   chunk.type = *pairing.rounding;
 }

@@ -63,7 +63,8 @@ class Cutter {
     const int64_t least =
         std::max(ceil_div(m_, 8 * unit_), std::min(share_.tiles, m_ / (2 * unit_)));
     const int64_t count = round_up(least, share_.workers);
-    const int64_t rows = std::min(m_, round_up(ceil_div(m_, count), unit_));
+    const int64_t rows =
+        std::min(m_, round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1));
     return {rows, n_, window_for(rows, 128 * kKiB)};
   }
 

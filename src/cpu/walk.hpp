@@ -37,6 +37,15 @@ inline int64_t even_share(int64_t length, int64_t most, int64_t unit) {
   return (ceil_div(length, ceil_div(length, std::max(most, unit))) + unit - 1) & -unit;
 }
 
+/// With a short K, one panel would be too little to fetch ahead and to call a kernel for.
+inline int64_t panels_width(const Operand& weights, Window window) {
+  constexpr int64_t kLeastBytes = 16 * kKiB;
+  if (window.length != weights.k() || lies_across(weights)) return kPanelWidth;
+  const int64_t bytes =
+      kPanelWidth * storage_bytes(weights.type(), round_up(window.length, kMxBlock));
+  return kPanelWidth * std::max<int64_t>(kLeastBytes / bytes, 1);
+}
+
 /// The part of the time that goes on packing weights for this many rows.
 inline double packing_share(int64_t rows) {
   return 4.0 / static_cast<double>(4 + std::max<int64_t>(rows, 4));
@@ -51,6 +60,12 @@ inline Lookahead memory_under(const Operand& weights, int64_t col, int64_t colum
     return memory_of(weights.elements.slice(col, run.first, columns, depth));
   }
   const PackedPanel panel(weights, col);
+  if (columns > kPanelWidth) {  // with all of K
+    const uint8_t* end = weights.elements.data + panel.matrix.ranges;
+    const int64_t wanted = round_up(lead_of(weights) + weights.rows() - col, kPanelWidth);
+    return {panel.memory, std::min(std::min(columns, wanted) / kPanelWidth * panel.layout.bytes,
+                                   end - panel.memory)};
+  }
   const auto offset_of = [&](int64_t k) {
     const PanelLayout& layout = panel.layout;
     return k == 0 ? 0 : std::min(layout.codes + block_count(k) * layout.block_stride, layout.bytes);
@@ -91,13 +106,17 @@ void for_each_stretch(const WalkJob& job, int64_t width, int64_t depth, Window w
                       const Visit& visit) {
   const int64_t columns = lead_of(*job.weights) + job.weights->rows();
   const int64_t end = window.first + window.length;
-  for (int64_t col = 0; col < columns; col += width) {
+  for (int64_t col = 0, count = 0; col < columns; col += count) {
+    count = std::min(width, columns - col);
+    // A narrow last panel has a layout of its own.
+    if (count > kPanelWidth && (job.weights->packed || is_mx(job.weights->type())))
+      count &= -kPanelWidth;
     for (int64_t k = window.first; k < end; k += depth) {
-      Stretch stretch{col, std::min(width, columns - col), {k, std::min(depth, end - k)}};
+      Stretch stretch{col, count, {k, std::min(depth, end - k)}};
       if (k + depth < end) {
         stretch.ahead = memory_under(*job.weights, col, width, {k + depth, depth});
-      } else if (col + width < columns) {
-        stretch.ahead = memory_under(*job.weights, col + width, width, {window.first, depth});
+      } else if (col + count < columns) {
+        stretch.ahead = memory_under(*job.weights, col + count, width, {window.first, depth});
       } else {
         stretch.ahead = job.after;
       }
@@ -120,6 +139,7 @@ inline MultiplyJob multiplication_of(const WalkJob& job, const Stretch& stretch,
           panel,
           rows,
           stretch.run.length,
+          stretch.col == 0 ? lead_of(*job.weights) & -kStripWidth : 0,
           stretch.columns,
           totals,
           stretch.run.first > 0,

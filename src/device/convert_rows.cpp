@@ -20,9 +20,9 @@ void join_rows(int64_t k, Views&... views) {
   ((views.cols *= views.rows, views.rows = 1), ...);
 }
 
-/// Calls `body(group, region, chunk)` with the values of each part of `x`.
+/// Calls `body(group, region, chunk)` with each part of `x`.
 template <class Body>
-void for_all_values(const cpu::RowKernels& kernels, const Operand& x, const Body& body) {
+void read_all(const cpu::RowKernels& kernels, const Operand& x, const Body& body) {
   if (x.elements.empty()) return;
   // Threads share out pieces, which are parts of a long row or several short rows.
   constexpr int64_t kPiece = 16 * RowChunk::kLength;
@@ -39,7 +39,6 @@ void for_all_values(const cpu::RowKernels& kernels, const Operand& x, const Body
                  RowChunk chunk;
                  cpu::for_each_chunk(piece, [&](Region part) {
                    kernels.read(matrix, part, chunk);
-                   kernels.widen(chunk, /*applies_scales=*/true);
                    body(group, part, chunk);
                  });
                });
@@ -58,7 +57,7 @@ void write_rows(const cpu::RowKernels& kernels, const uint8_t* rows, int64_t str
 void quantize_rows(Operand x, View elements, View scales, ScaleRounding rounding) {
   if (is_float(x.type())) join_rows(x.k(), x.elements, elements, scales);
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_all_values(kernels, x, [&](int64_t group, Region part, RowChunk& chunk) {
+  read_all(kernels, x, [&](int64_t group, Region part, RowChunk& chunk) {
     const View codes = elements.group(group).slice(part.row, part.col, part.rows, part.cols);
     const View scale_codes =
         scales.group(group).slice(part.row, part.col / kMxBlock, part.rows, chunk.row_blocks);
@@ -74,7 +73,8 @@ void quantize_rows(Operand x, View elements, View scales, ScaleRounding rounding
 
 void dequantize_rows(const Operand& x, const View& out) {
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_all_values(kernels, x, [&](int64_t group, Region part, RowChunk& chunk) {
+  read_all(kernels, x, [&](int64_t group, Region part, RowChunk& chunk) {
+    kernels.widen(chunk, /*applies_scales=*/true);
     cpu::write_totals(kernels, {out.group(group).slice(part.row, part.col, part.rows, part.cols),
                                 {chunk.values, int64_t{chunk.row_blocks} * kMxBlock}});
   });

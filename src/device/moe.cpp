@@ -2,28 +2,20 @@
 
 #include <algorithm>
 
-#include "cpu/instruction_sets.hpp"
-#include "cpu/rows.hpp"
-#include "cubemm/core/buffer.hpp"
 #include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
+#include "device/expert_batch.hpp"
 #include "device/overlap.hpp"
 #include "device/parallel_rows.hpp"
-#include "device/routing.hpp"
-#include "device/run.hpp"
 
 namespace cubemm {
 
 namespace {
 
-// Tokens go through in chunks, and a chunk's slots in passes of a few experts each. Every expert
-// thus meets all of a chunk's tokens at once, in bounded memory.
-constexpr int64_t kChunkBytes = int64_t{64} << 20;
-constexpr int64_t kPassBytes = int64_t{16} << 20;
 constexpr float kGptOssLimit = 7;
-
-/// Scratch memory outlives a call: mapping it afresh can cost more than the weighted sum.
-thread_local Buffer idle_memory;
+// The scratch of all threads together.
+constexpr int64_t kBatchBytes = int64_t{64} << 20;
+constexpr int64_t kPassBytes = int64_t{16} << 20;
 
 void check_experts(const char* name, const ExpertWeights& weights, int64_t experts, int64_t n,
                    int64_t k) {
@@ -43,116 +35,44 @@ void check_bias(const char* name, const std::optional<ConstView>& bias, int64_t 
   check_shape(name, *bias, 1, experts, n);
 }
 
-/// Contiguous rows, each padded to whole cache lines.
-View padded_rows(uint8_t* memory, DType type, int64_t rows, int64_t cols) {
-  return view(memory, type, 1, rows, round_up(cols, kMxBlock)).slice(0, 0, rows, cols);
+/// The batches that threads take through the whole layer alone, or 0 if they should share each one.
+/// Small experts have too little work to cover passing values between threads.
+int64_t separate_batches(const Experts& experts, const Tokens& tokens, int64_t token_bytes) {
+  constexpr int64_t kSmallSide = 512;
+  constexpr int64_t kCachedWeights = int64_t{2} << 20;
+  constexpr int64_t kLeastWork = int64_t{2} << 20;
+  // Each batch reads the weights again, which takes this many rows to repay unless they are cached.
+  constexpr int64_t kRepayingRows = 96;
+  constexpr int64_t kFewestRows = 4;
+  const int64_t threads = num_threads();
+  const int64_t hidden = tokens.x.k();
+  const int64_t intermediate = experts.intermediate_size();
+  if (threads == 1 || std::min(hidden, intermediate) > kSmallSide) return 0;
+  const int64_t weights = 3 * hidden * intermediate;
+  const int64_t slots = tokens.count() / threads * tokens.top_k();
+  const int64_t rows = slots / std::max<int64_t>(experts.gate_up.size(), 1);
+  const bool is_cached = experts.gate_up.size() * weights <= kCachedWeights;
+  const int64_t worthwhile = slots / ceil_div(kLeastWork, weights + 1);
+  if (rows < (is_cached ? kFewestRows : kRepayingRows) || worthwhile == 0) return 0;
+  const int64_t batches = threads * std::clamp<int64_t>(rows / kRepayingRows, 1, worthwhile);
+  return ceil_div(tokens.count(), batches) * token_bytes <= kBatchBytes / threads ? batches : 0;
 }
 
-int64_t padded_bytes(DType type, int64_t cols) {
-  return storage_bytes(type, round_up(cols, kMxBlock));
+void run_in_batches(const Experts& experts, const Tokens& tokens) {
+  const int64_t count = tokens.count();
+  const int64_t token_bytes = bytes_per_token(experts, tokens.x.k(), tokens.top_k());
+  const int64_t separate = separate_batches(experts, tokens, token_bytes);
+  const int64_t workers = separate != 0 ? num_threads() : 1;
+  const int64_t length =
+      ceil_div(count, separate != 0 ? separate : ceil_div(count, 1 + kBatchBytes / token_bytes));
+  for_each_task(ceil_div(count, length), workers, [&](int /*worker*/, int64_t index) {
+    const int64_t first = index * length;
+    run_experts(experts, tokens.slice(first, std::min(length, count - first)),
+                kPassBytes / workers);
+  });
 }
 
 }  // namespace
-
-class MoE::Chunk {
- public:
-  Chunk(const MoE& layer, const Operand& x, std::span<const int64_t> ids, const ConstView& weights)
-      : layer_(layer),
-        x_(x),
-        top_k_(weights.cols),
-        routing_(ids, top_k_, layer.gate_up_.size()),
-        weights_(ids.size()) {
-    cpu::read_floats(kernels_, weights, weights_.data());
-    allocate();
-  }
-  ~Chunk() { idle_memory = std::move(memory_); }
-  Chunk(const Chunk&) = delete;
-  Chunk& operator=(const Chunk&) = delete;
-
-  void run(const View& out) {
-    const std::vector<int32_t>& starts = routing_.starts;
-    int64_t first = 0;
-    do {
-      int64_t end = std::min<int64_t>(first + inner_.rows, starts.back());
-      // Ending with an expert saves reading its weights twice.
-      const int64_t boundary = *(std::ranges::upper_bound(starts, end) - 1);
-      if (boundary > first) end = boundary;
-      multiply(first, end);
-      for_each_row(1, x_.rows(), ceil_div(end - first + 1, x_.rows()) * x_.k(),
-                   [&](int64_t /*group*/, int64_t token) { add_up(token, first, end, out); });
-      first = end;
-    } while (first < starts.back());
-  }
-
- private:
-  void allocate() {
-    // A bfloat16 model's activations stay bfloat16 between the products, which doubles the speed.
-    const bool stays = x_.type() == DType::kBFloat16 && !layer_.options_.activations;
-    const DType inner_type = stays ? DType::kBFloat16 : DType::kFloat32;
-    const int64_t intermediate = layer_.down_.parts().front().k();
-    const int64_t inner_bytes = padded_bytes(inner_type, intermediate);
-    const int64_t hidden_bytes = padded_bytes(DType::kFloat32, x_.k());
-    const int64_t places =
-        std::min<int64_t>(routing_.starts.back(), 1 + kPassBytes / (inner_bytes + hidden_bytes));
-    uint8_t* memory = memory_.reserve(places * inner_bytes + (places + x_.rows()) * hidden_bytes);
-    inner_ = padded_rows(memory, inner_type, places, intermediate);
-    outputs_ = padded_rows(memory + places * inner_bytes, DType::kFloat32, places, x_.k());
-    sums_ = padded_rows(outputs_.at(places, 0), DType::kFloat32, x_.rows(), x_.k());
-  }
-
-  /// Fills `outputs_` for these places.
-  void multiply(int64_t first, int64_t end) const {
-    const MoeOptions& options = layer_.options_;
-    const int64_t gate_rows = inner_.cols * layer_.gate_.rows_per_output();
-    std::vector<Product> gate_up;
-    std::vector<Product> down;
-    for (int64_t place = first, rows = 0; place < end; place += rows) {
-      const auto next = std::ranges::upper_bound(routing_.starts, place);
-      const int64_t expert = next - routing_.starts.begin() - 1;
-      rows = std::min<int64_t>(*next, end) - place;
-      const auto bias = [&](const std::optional<ConstView>& all, int64_t cols) {
-        return all ? all->slice(expert, 0, 1, cols) : ConstView{};
-      };
-      const View inner = inner_.slice_rows(place - first, rows);
-      gate_up.push_back({x_.gather(std::span(routing_.tokens).subspan(place, rows)),
-                         layer_.gate_up_[expert].slice_rows(0, gate_rows),
-                         bias(options.gate_up_bias, gate_rows),
-                         inner,
-                         {},
-                         layer_.gate_});
-      down.push_back({inner, layer_.down_[expert], bias(options.down_bias, x_.k()),
-                      outputs_.slice_rows(place - first, rows)});
-    }
-    launch_groups(gate_up, options.activations);
-    launch_groups(down, options.activations);
-  }
-
-  /// Adds the token's outputs at these places to its sum, and after the last pass stores that.
-  void add_up(int64_t token, int64_t first, int64_t end, const View& out) const {
-    const auto row_of = [](const View& rows, int64_t row) {
-      return reinterpret_cast<float*>(rows.at(row, 0));
-    };
-    const bool is_last = end == routing_.starts.back();
-    float* sum = row_of(sums_, token);
-    if (first == 0) std::fill_n(sum, sums_.row_stride / sizeof(float), 0.0F);
-    for (const auto [place, slot] : std::span(routing_.choices).subspan(token * top_k_, top_k_)) {
-      if (place < first || place >= end) continue;
-      kernels_.add_multiple(row_of(outputs_, place - first), weights_[slot], sums_.cols, sum);
-    }
-    if (is_last) cpu::write_totals(kernels_, {out.slice_rows(token, 1), {sum}});
-  }
-
-  const cpu::RowKernels& kernels_ = *cpu::instruction_set().rows;
-  const MoE& layer_;
-  Operand x_;
-  int64_t top_k_;
-  Routing routing_;
-  std::vector<float> weights_;  // by slot
-  Buffer memory_ = std::move(idle_memory);
-  View inner_;    // [places of a pass, I]
-  View outputs_;  // [places of a pass, H]
-  View sums_;     // [tokens, H]
-};
 
 MoE::MoE(ExpertWeights gate_up, ExpertWeights down, const MoeOptions& options)
     : gate_up_(std::move(gate_up)), down_(std::move(down)), options_(options) {
@@ -206,16 +126,7 @@ void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
     fail("out overlaps an input; expected memory of its own, or exactly that of x");
   }
   if (out.empty()) return;
-
-  constexpr int64_t kSlotBytes = 16;
-  const int64_t token_bytes = padded_bytes(DType::kFloat32, x.k()) + top_k * kSlotBytes;
-  const int64_t length = ceil_div(tokens, ceil_div(tokens, 1 + kChunkBytes / token_bytes));
-  for (int64_t first = 0; first < tokens; first += length) {
-    const int64_t count = std::min(length, tokens - first);
-    Chunk(*this, x.slice_rows(first, count), expert_ids.subspan(first * top_k, count * top_k),
-          expert_weights.slice_rows(first, count))
-        .run(out.slice_rows(first, count));
-  }
+  run_in_batches({gate_up_, down_, options_, gate_}, {x, expert_ids, expert_weights, out});
 }
 
 }  // namespace cubemm

@@ -8,6 +8,15 @@
 
 namespace cubemm {
 
+/// Calls `body(worker, index)` for each index below `count`, on whichever worker is free.
+template <class Body>
+void for_each_task(int64_t count, int64_t most_workers, const Body& body) {
+  std::atomic<int64_t> next = 0;
+  run_workers(static_cast<int>(std::min(count, most_workers)), [&](int worker) {
+    for (int64_t index = next++; index < count; index = next++) body(worker, index);
+  });
+}
+
 /// Calls `body(group, row)` for every row of every group, on as many threads as the work is worth.
 template <class Body>
 void for_each_row(int64_t groups, int64_t rows, int64_t elements_per_row, const Body& body) {
@@ -18,12 +27,11 @@ void for_each_row(int64_t groups, int64_t rows, int64_t elements_per_row, const 
   if (count == 0 || elements_per_row == 0) return;
   const int64_t workers = std::clamp<int64_t>(count * elements_per_row / kElementsPerThread, 1,
                                               std::min<int64_t>(num_threads(), count));
-  const int64_t batch =
-      std::min(ceil_div(kElementsPerBatch, elements_per_row), ceil_div(count, workers));
-  std::atomic<int64_t> next = 0;
-  run_workers(static_cast<int>(workers), [&](int /*worker*/) {
-    for (int64_t first = next.fetch_add(batch); first < count; first = next.fetch_add(batch)) {
-      for (int64_t i = first; i < std::min(first + batch, count); ++i) body(i / rows, i % rows);
+  const int64_t batches = round_up(ceil_div(count * elements_per_row, kElementsPerBatch), workers);
+  const int64_t batch = ceil_div(count, batches);
+  for_each_task(ceil_div(count, batch), workers, [&](int /*worker*/, int64_t index) {
+    for (int64_t i = index * batch; i < std::min((index + 1) * batch, count); ++i) {
+      body(i / rows, i % rows);
     }
   });
 }

@@ -56,8 +56,9 @@ void launch_batch(const Product& batch, std::span<const BatchAxis> outer, bool a
 
 }  // namespace
 
-void launch_groups(std::span<const Product> groups, std::optional<DType> activations) {
-  cpu::launch(groups, activations, cpu::plan(groups, activations, cpu::Machine::current()));
+void launch_groups(std::span<const Product> groups, std::optional<DType> activations, int threads) {
+  const cpu::Machine machine{threads, cpu::Machine::current().l2_bytes};
+  cpu::launch(groups, activations, cpu::plan(groups, activations, machine));
 }
 
 void run_groups(std::span<const Product> groups, std::optional<DType> activations,

@@ -4,13 +4,15 @@
 #include <optional>
 #include <span>
 
+#include "cubemm/core/executor.hpp"
 #include "cubemm/core/product.hpp"
 #include "cubemm/core/shape.hpp"
 
 namespace cubemm {
 
 /// For groups whose outputs overlap nothing.
-void launch_groups(std::span<const Product> groups, std::optional<DType> activations);
+void launch_groups(std::span<const Product> groups, std::optional<DType> activations,
+                   int threads = num_threads());
 
 /// The same, through temporaries if an output overlaps an input or, with `check_outputs`, another.
 void run_groups(std::span<const Product> groups, std::optional<DType> activations,

@@ -239,10 +239,12 @@ def test_any_layout(rng, activation, layout, kind):
 @pytest.mark.parametrize(
     ("kind", "activations"), [(np.float32, None), (bfloat16, None), (bfloat16, "int8")]
 )
-def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations):
-    parts = packed(experts(rng, 4, 260, 200))
+@pytest.mark.parametrize(("hidden", "inner"), [(260, 200), (1100, 40)])
+def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations, hidden, inner):
+    """Threads share the tiles, the tokens or the columns, depending on these sizes."""
+    parts = packed(experts(rng, 4, hidden, inner))
     layer = cubemm.MoE(**parts, activation=activation, activations=activations)
-    arguments = (random_x(rng, (300, 260), kind), *routing(rng, 300, 4, 3))
+    arguments = (random_x(rng, (300, hidden), kind), *routing(rng, 300, 4, 3))
     expected = layer(*arguments, out_dtype=np.float32)
     for threads in (1, 2, 3, 7):
         cubemm.set_num_threads(threads)
@@ -250,6 +252,14 @@ def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations):
             rows = slice(first, first + count)
             y = layer(*(array[rows] for array in arguments), out_dtype=np.float32)
             assert_same_bits(y, expected[rows])
+
+
+def test_strips_keep_their_sums_between_passes(rng):
+    parts = packed(experts(rng, 4, 260, 250))
+    x, (ids, weights) = random_x(rng, (600, 260), np.float32), routing(rng, 600, 4, 40)
+    cubemm.set_num_threads(1)
+    y = cubemm.MoE(**parts)(x, ids, weights)
+    assert_same_bits(y[::50], cubemm.MoE(**parts)(x[::50], ids[::50], weights[::50]))
 
 
 @pytest.mark.parametrize("axis", [0, -1])

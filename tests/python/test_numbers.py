@@ -32,6 +32,20 @@ def both_layouts(x, w, **options):
     return y
 
 
+@pytest.mark.parametrize("fmt", FORMATS)
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_scales_far_apart_in_one_row(rng, fmt, dtype):
+    """Few rows carry their sums from one block's scale to the next; many scale the weights."""
+    x = np.ldexp(random_x(rng, (140, 96), np.float32), np.arange(140)[:, None] * 3 // 2 - 110)
+    x = x.astype(dtype)
+    for spread in range(10, 250, 17):
+        w = random_mx(rng, (16, 96), fmt)
+        w.scales[:] = rng.permuted([[117 - spread // 3, 110, 110 + spread // 2]] * 16, axis=1)
+        y = both_layouts(x, w)
+        assert_within_contract(y, x, w)
+        assert_same_bits(np.vstack([cubemm.linear(row, w, out_dtype=np.float32) for row in x]), y)
+
+
 @pytest.mark.parametrize("w_format", FORMATS)
 @pytest.mark.parametrize("x_format", FORMATS)
 class TestScales:

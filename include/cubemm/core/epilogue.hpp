@@ -35,4 +35,13 @@ struct Gate {
   int64_t rows_per_output() const { return gating == Gating::kGptOss ? 2 : 1; }
 };
 
+/// Adds row i of a result, times `weights[i]`, to row `rows[i]` of the output. The output is
+/// float32, with rows that are padded to whole blocks, and one thread must compute all of it.
+struct Scatter {
+  const int32_t* rows = nullptr;
+  const float* weights = nullptr;
+
+  explicit operator bool() const { return rows != nullptr; }
+};
+
 }  // namespace cubemm

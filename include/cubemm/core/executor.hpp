@@ -27,7 +27,7 @@ void set_num_threads(int count);
 int num_threads();
 
 /// Runs `task(0)` to `task(count - 1)` on the current executor, in the default floating-point
-/// environment, and rethrows the first exception.
+/// environment, and rethrows the first exception. Where there are several, each sees one thread.
 void run_workers(int count, const std::function<void(int)>& task);
 
 }  // namespace cubemm

@@ -81,10 +81,9 @@ constexpr bool is_float(DType type) {
 
 constexpr const MxFormat& mx_format(DType type) { return kMxFormats[static_cast<size_t>(type)]; }
 
-constexpr int bit_width(DType type) {
-  constexpr std::array<uint8_t, kDTypeCount> kBits{4, 4, 8, 8, 8, 8, 32, 16, 16, 8, 32};
-  return kBits[static_cast<size_t>(type)];
-}
+inline constexpr std::array<uint8_t, kDTypeCount> kBitWidths{4, 4, 8, 8, 8, 8, 32, 16, 16, 8, 32};
+
+constexpr int bit_width(DType type) { return kBitWidths[static_cast<size_t>(type)]; }
 
 /// Bytes that `count` elements fill.
 constexpr int64_t storage_bytes(DType type, int64_t count) {

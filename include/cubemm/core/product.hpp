@@ -12,7 +12,9 @@ struct Product {
   ConstView bias;  // [1, n], or empty
   View c;          // [m, n]
   Epilogue epilogue{};
-  Gate gate{};  // on the CPU engine only
+  // On the CPU engine only:
+  Gate gate{};
+  Scatter scatter{};
 
   int64_t m() const { return c.rows; }
   int64_t n() const { return c.cols; }
@@ -24,9 +26,10 @@ struct Product {
     return {a.slice_rows(row, rows),
             b.slice_rows(first, count),
             bias.empty() ? bias : bias.slice(0, first, 1, count),
-            c.slice(row, col, rows, cols),
+            c.slice(scatter ? 0 : row, col, rows, cols),
             epilogue,
-            gate};
+            gate,
+            scatter ? Scatter{scatter.rows + row, scatter.weights + row} : scatter};
   }
 };
 

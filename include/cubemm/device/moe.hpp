@@ -63,8 +63,6 @@ class MoE {
                   const ConstView& expert_weights, const View& out) const;
 
  private:
-  class Chunk;
-
   ExpertWeights gate_up_;
   ExpertWeights down_;
   MoeOptions options_;

@@ -24,14 +24,13 @@ CUBEMM_INLINE F32 decay(F32 x) {
   constexpr float kLn2High = 0.693145751953125F;
   constexpr float kLn2Low = 1.42860682e-6F;
   constexpr float kTaylor[]{1, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040};
-  const auto in_range = magnitude_bits(x) <= as<int32_t>(kLargest);
-  const F32 power = in_range ? -as<F32>(magnitude_bits(x)) : 0;
+  const auto power = as<F32>(as<U32>(x) | kFloatSign);
   const F32 shifted = multiply_add(power, splat<F32>(kLog2E), splat<F32>(kDropsFraction));
   const F32 whole = shifted - kDropsFraction;
   const F32 rest =
       multiply_add(whole, splat<F32>(-kLn2Low), multiply_add(whole, splat<F32>(-kLn2High), power));
   const U32 scaled = as<U32>(polynomial(rest, kTaylor)) + (as<U32>(shifted) << kFloatMantissaBits);
-  return in_range ? as<F32>(scaled) : 0;
+  return power >= -kLargest ? as<F32>(scaled) : 0;
 }
 
 CUBEMM_INLINE F32 sigmoid(F32 x) {
@@ -59,8 +58,9 @@ CUBEMM_INLINE F32 activate(Activation activation, F32 x) {
 /// NaN passes through the limit.
 CUBEMM_INLINE F32 apply_gate(const Gate& how, F32 gate, F32 up) {
   constexpr float kGptOssSlope = 1.702F;
-  gate = gate > how.limit ? how.limit : gate;
-  up = up > how.limit ? how.limit : up < -how.limit ? -how.limit : up;
+  const auto limit = splat<F32>(how.limit);
+  gate = min(limit, gate);
+  up = max(-limit, min(limit, up));
   const bool is_gpt_oss = how.gating == Gating::kGptOss;
   return gate * sigmoid(is_gpt_oss ? kGptOssSlope * gate : gate) * (is_gpt_oss ? up + 1 : up);
 }

@@ -67,6 +67,19 @@ void load_elements(const uint8_t* source, int count, float* values) {
   }
 }
 
+/// To bf16, with the last bit set if any were lost. Rounding that to six bits or fewer gives what
+/// rounding the floats would.
+template <DType kType>
+void narrow_to_odd(const uint8_t* from, int blocks, uint8_t* to) {
+  constexpr int64_t kStep = storage_bytes(kType, kLanes);
+  for (int i = 0; i < blocks * kMxBlock; i += 2 * kLanes, from += 2 * kStep, to += kVectorBytes) {
+    const auto first = as<U16>(widen_floats<kType>(from));
+    const auto second = as<U16>(widen_floats<kType>(from + kStep));
+    const U16 lost = min(shuffle<EveryOther<0>>(first, second), splat<U16>(uint16_t{1}));
+    store(to, shuffle<EveryOther<1>>(first, second) | lost);
+  }
+}
+
 /// The float32 bits of e8m0 codes other than NaN.
 CUBEMM_INLINE I32 scale_bits(I32 codes) {
   return max(codes << kFloatMantissaBits, splat<I32>(kFloatUnit / 2));
@@ -106,12 +119,6 @@ inline void widen_chunk(RowChunk& chunk, bool applies_scales) {
   widen_scales(chunk);
   if (!applies_scales) return;
   widen_each([&](int i) { return load<F32>(chunk.values + i) * chunk.scales[i / kMxBlock]; });
-}
-
-inline void add_multiple(const float* values, float factor, int64_t count, float* sums) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    store(sums + i, multiply_add(load<F32>(values + i), splat<F32>(factor), load<F32>(sums + i)));
-  }
 }
 
 }  // namespace

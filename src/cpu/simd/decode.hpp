@@ -2,10 +2,11 @@
 //
 //   kHasScales, prepare(scales) a block's e8m0 codes, in the form that decode wants
 //   decode<part>(word, scale)
+//   kDefersScale                decode leaves out the scale, which prepare makes a float32
 //   Plain                       a faster decoder with the same results, for blocks marked plain
 //
-// An MX part takes every kParts-th element of the word, and lay_out.hpp orders activations to
-// match. Dense parts keep their order.
+// MX parts take a word's elements in the order that suits them, and lay_out.hpp orders activations
+// to match. Dense parts keep their order.
 // Scales are applied without checks. The careful path redoes any output whose range breaks that.
 #pragma once
 
@@ -18,40 +19,38 @@
 namespace cubemm::cpu {
 namespace {
 
-/// Words that the dot instruction takes as they are.
-struct Decoded {
-  using Plain = Decoded;
-  static constexpr bool kHasScales = false;
-  static constexpr int kParts = 1;
+template <class Self, int kPartCount, bool kScaled = true>
+struct DecoderDefaults {
+  using Plain = Self;
+  static constexpr int kParts = kPartCount;
+  static constexpr bool kHasScales = kScaled;
+  static constexpr bool kDefersScale = false;
+};
 
+/// Words that the dot instruction takes as they are.
+struct Decoded : DecoderDefaults<Decoded, 1, false> {
   template <int>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     return word;
   }
 };
 
-/// Each column's value, in the exponent fields of both of its bf16 halves.
-CUBEMM_INLINE U16 as_bf16_exponents(U32 values) {
-  return as<U16>(values << kBf16MantissaBits | values << (16 + kBf16MantissaBits));
-}
-
 constexpr uint16_t bf16_exponent(int value) {
   return static_cast<uint16_t>(value * (1 << kBf16MantissaBits));
+}
+
+constexpr int64_t nibble_units(DType format, int code) {
+  return mx_format(format).units(code % 8) * (code < 8 ? 1 : -1);
 }
 
 /// FP4 to scaled bf16 pairs. The table's values are huge, and scaling subtracts from their
 /// exponents with saturation, which leaves zero alone.
 template <DType kFormat>
-struct Fp4Pairs {
-  using Plain = Fp4Pairs;
-  static constexpr bool kHasScales = true;
-  static constexpr int kParts = 4;
+struct Fp4Pairs : DecoderDefaults<Fp4Pairs<kFormat>, 4> {
   static constexpr int kTableExponent = 125;
   static constexpr Table<uint16_t> kValues{[](int code) {
-    constexpr MxFormat kElement = mx_format(kFormat);
-    const auto units = static_cast<float>(kElement.units(code % 8));
-    const float value = units * power_of_two(kElement.unit_exponent() + kTableExponent);
-    return units == 0 ? 0 : as<uint32_t>(code < 8 ? value : -value) >> 16;
+    const float unit = power_of_two(mx_format(kFormat).unit_exponent() + kTableExponent);
+    return as<uint32_t>(static_cast<float>(nibble_units(kFormat, code)) * unit) >> 16;
   }};
 
   CUBEMM_INLINE static U32 prepare(U32 scales) {
@@ -72,10 +71,7 @@ CUBEMM_INLINE U16 signed_byte(U16 words) {
 
 /// FP8 to scaled bf16 pairs. Normal numbers only need their fields moved.
 template <DType kFormat, bool kOnlyNormals = false>
-struct Fp8Pairs {
-  using Plain = Fp8Pairs<kFormat, true>;
-  static constexpr bool kHasScales = true;
-  static constexpr int kParts = 2;
+struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
   static constexpr int kMantissaBits = mx_format(kFormat).mantissa_bits;
   static constexpr int kShift = kBf16MantissaBits - kMantissaBits;
   static constexpr uint8_t kSmallestNormal = 1 << kMantissaBits;
@@ -109,22 +105,57 @@ struct Fp8Pairs {
   }
 };
 
-/// MXINT8 to scaled bf16 pairs, by way of float32.
-struct Int8Pairs {
-  using Plain = Int8Pairs;
-  static constexpr bool kHasScales = true;
-  static constexpr int kParts = 2;
+/// Each lane's byte kByte, moved to the top with zeros below.
+template <int kByte>
+CUBEMM_INLINE I32 to_top_byte(U32 words) {
+#if defined(CUBEMM_HAS_BYTE_SHUFFLE)
+  if constexpr (kByte == 1 || kByte == 2) {
+    constexpr uint32_t kZeros = 0x808080;
+    return as<I32>(shuffle_bytes(as<U8>(words),
+                                 as<U8>((as<U32>(lane_numbers()) % 4 * 4 + kByte) << 24 | kZeros)));
+  }
+#endif
+  const U32 moved = words << (24 - 8 * kByte);
+  return as<I32>(kByte == 0 ? moved : moved & 0xff000000);
+}
+
+/// Integral formats to float32 units, which a word's top byte multiplies by 2^kUnitShift.
+template <DType kFormat>
+struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)> {
+  static constexpr bool kDefersScale = true;
+  static constexpr Table<uint8_t> kBytes{[](int code) { return nibble_units(kFormat, code); }};
+  static constexpr Table<float> kFloats{
+      [](int code) { return nibble_units(kFormat, code) * (1 << kUnitShift); }};
 
   CUBEMM_INLINE static U32 prepare(U32 scales) {
-    return as<U32>(as<I32>(scales) + mx_format(DType::kMxInt8).unit_exponent())
+    return as<U32>(as<I32>(scales) + (mx_format(kFormat).unit_exponent() - kUnitShift))
            << kFloatMantissaBits;
   }
   template <int kPart>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    if constexpr (bit_width(kFormat) == 8) {
+      return as<U32>(to_float(to_top_byte<kPart / 2 + kPart % 2 * 2>(word)));
+    } else {
+#if defined(CUBEMM_HAS_FLOAT_LOOK_UP)
+      return as<U32>(look_up_floats(kFloats, word >> (kPart % 4 * 8 + kPart / 4 * 4)));
+#else
+      const U8 units = look_up_bytes(kBytes, as<U8>(word >> (kPart / 4 * 4)));
+      return as<U32>(to_float(to_top_byte<kPart % 4>(as<U32>(units))));
+#endif
+    }
+  }
+};
+
+/// MXINT8 to bf16 pairs of units, by way of float32.
+struct Int8Pairs : DecoderDefaults<Int8Pairs, 2> {
+  using Floats = UnitFloats<DType::kMxInt8>;
+  static constexpr bool kDefersScale = true;
+
+  CUBEMM_INLINE static U32 prepare(U32 scales) { return Floats::prepare(scales); }
+  template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
-    const auto value_of = [&](int byte) {
-      return as<U32>(to_float(as<I32>(word << (24 - 8 * byte)) >> 24) * as<F32>(scale));
-    };
-    return value_of(kPart) >> 16 | value_of(kPart + 2);
+    return Floats::decode<2 * kPart>(word, scale) >> 16 |
+           Floats::decode<2 * kPart + 1>(word, scale);
   }
 };
 
@@ -146,11 +177,8 @@ using PairDecoder = decltype(pair_decoder<kType>());
 
 /// Splits each bf16 pair into two float32 vectors.
 template <class Pairs>
-struct SplitPairs {
-  using Plain = SplitPairs<typename Pairs::Plain>;
-  static constexpr bool kHasScales = Pairs::kHasScales;
-  static constexpr int kParts = 2 * Pairs::kParts;
-
+struct SplitPairs
+    : DecoderDefaults<SplitPairs<typename Pairs::Plain>, 2 * Pairs::kParts, Pairs::kHasScales> {
   CUBEMM_INLINE static U32 prepare(U32 scales) { return Pairs::prepare(scales); }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
@@ -159,11 +187,7 @@ struct SplitPairs {
   }
 };
 
-struct HalfPairs {
-  using Plain = HalfPairs;
-  static constexpr bool kHasScales = false;
-  static constexpr int kParts = 2;
-
+struct HalfPairs : DecoderDefaults<HalfPairs, 2, false> {
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     return as<U32>(widen_half_of_pairs<kPart>(word));
@@ -176,6 +200,8 @@ constexpr auto float_decoder() {
     return Decoded{};
   } else if constexpr (kType == DType::kFloat16) {
     return HalfPairs{};
+  } else if constexpr (is_mx(kType) && mx_format(kType).is_integral()) {
+    return UnitFloats<kType>{};
   } else {
     return SplitPairs<PairDecoder<kType>>{};
   }
@@ -185,11 +211,7 @@ template <DType kType>
 using FloatDecoder = decltype(float_decoder<kType>());
 
 /// Packed int8 to pairs of int16.
-struct Int16Pairs {
-  using Plain = Int16Pairs;
-  static constexpr bool kHasScales = false;
-  static constexpr int kParts = 2;
-
+struct Int16Pairs : DecoderDefaults<Int16Pairs, 2, false> {
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     const U32 pair = word >> (16 * kPart);
@@ -205,11 +227,7 @@ inline constexpr uint32_t kQuadFlip = kInt8Flip;
 #endif
 
 /// Packed int8, whose sign bits are flipped, to signed quads.
-struct SignedQuads {
-  using Plain = SignedQuads;
-  static constexpr bool kHasScales = false;
-  static constexpr int kParts = 1;
-
+struct SignedQuads : DecoderDefaults<SignedQuads, 1, false> {
   template <int>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     return word ^ kInt8Flip;
@@ -225,14 +243,9 @@ constexpr int unsigned_offset(DType format) {
 
 /// Integral formats to quads of unscaled units plus kOffset.
 template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
-struct Quads {
-  using Plain = Quads;
-  static constexpr bool kHasScales = true;
-  static constexpr int kParts = 8 / bit_width(kFormat);
-  static constexpr Table<uint8_t> kUnits{[](int code) {
-    const int64_t units = mx_format(kFormat).units(code % 8);
-    return kOffset + (code < 8 ? units : -units);
-  }};
+struct Quads : DecoderDefaults<Quads<kFormat, kOffset>, 8 / bit_width(kFormat)> {
+  static constexpr Table<uint8_t> kUnits{
+      [](int code) { return kOffset + nibble_units(kFormat, code); }};
 
   CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
   template <int kPart>
@@ -241,6 +254,16 @@ struct Quads {
     return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
 };
+
+/// A part with its scale, whether or not the decoder defers that.
+template <class Decoder, int kPart>
+CUBEMM_INLINE U32 decode_scaled(U32 word, U32 scale) {
+  const U32 part = Decoder::template decode<kPart>(word, scale);
+  if constexpr (!Decoder::kDefersScale) return part;
+  const auto scaled = [&](U32 x) CUBEMM_LAMBDA { return as<U32>(as<F32>(x) * as<F32>(scale)); };
+  if constexpr (!std::is_same_v<Decoder, Int8Pairs>) return scaled(part);
+  return scaled(part << 16) >> 16 | scaled(part & 0xffff0000);
+}
 
 /// MX blocks after decode_run. Only the int8 family has scales left to apply.
 struct DecodedBlocks : Decoded {

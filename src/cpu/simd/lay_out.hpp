@@ -59,7 +59,7 @@ CUBEMM_INLINE void for_each_block(const RowChunk& chunk, LaidOut to, Write write
   }
 }
 
-/// Calls `body.operator()<length>()` with the elements that a pair decoder reorders together.
+/// Calls `body.operator()<length>()` with the elements that a decoder reorders together.
 template <class Body>
 CUBEMM_INLINE void with_word_length(DType weights, Body body) {
   if (!is_mx(weights)) return body.template operator()<2>();
@@ -98,7 +98,7 @@ bool decode_usual(RowChunk& chunk, uint8_t* to) {
         Decoder::prepare(deal<kParts>(shuffle<BlockOfWord<kBlockBytes / 4>>(scales, scales)));
     U32 parts[kParts];
     for_each_index<kParts>([&]<int kPart>() CUBEMM_LAMBDA {
-      parts[kPart] = Decoder::template decode<kPart>(deal<kParts>(codes), scale);
+      parts[kPart] = decode_scaled<Decoder, kPart>(deal<kParts>(codes), scale);
     });
     zip_pieces<U16, kParts>(parts);
     CUBEMM_UNROLL
@@ -117,11 +117,8 @@ struct alignas(kCacheLine) Bf16Values {
                 [&]<DType kFormat>() { is_done = decode_usual<kFormat>(chunk, bytes); });
     if (is_done) return;
     widen_chunk(chunk, /*applies_scales=*/true);
-    for (int i = 0; i < chunk.rows * chunk.row_blocks * kMxBlock; i += kLanes) {
-      const U32 bits = load<U32>(chunk.values + i);
-      // The tiniest values must not pass for zero.
-      store_words(bytes + 2 * i, bits >> 16 | min(bits & 0xffff, splat<U32>(1U)));
-    }
+    // The tiniest values must not pass for zero.
+    narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), chunk.rows * chunk.row_blocks, bytes);
   }
 
   uint8_t bytes[2 * RowChunk::kLength];
@@ -142,8 +139,9 @@ ExponentRange lay_out_floats(const Pairing& pairing, const RowChunk& chunk, cons
         const F32 second = widen_floats<kType>(from + storage_bytes(kType, i + kLanes));
         finder.include(as<U32>(first));
         finder.include(as<U32>(second));
-        store(memory + 4 * i, shuffle<DecodedOrder<kLength, 2>>(first, second));
-        store(memory + 4 * (i + kLanes), shuffle<DecodedOrder<kLength, 2, kLanes>>(first, second));
+        store(memory + 4 * i, shuffle<DecodedOrder<kLength, kLength / 2>>(first, second));
+        store(memory + 4 * (i + kLanes),
+              shuffle<DecodedOrder<kLength, kLength / 2, kLanes>>(first, second));
       }
     });
   });

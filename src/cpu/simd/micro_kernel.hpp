@@ -176,8 +176,16 @@ class RegisterTile {
     // Local copies stay in registers across the stores.
     TilePass pass = shared_pass;
     Prefetcher ahead = shared_ahead;
+    U32 units[kVectors];
+    CUBEMM_UNROLL
+    for (U32& unit : units) unit = as<U32>(splat<F32>(1.0F));
     for (; pass.words > 0; pass.words -= kWords) {
       ahead.step();
+      if constexpr (Decoder::kDefersScale) {
+        U32 scales[kVectors];
+        load_scales<Decoder>(pass, scales);
+        change_units(units, [&](int v) CUBEMM_LAMBDA { return scales[v]; });
+      }
       if (is_plain(pass.b.plain)) [[likely]] {
         add_block<typename Decoder::Plain>(pass);
       } else {
@@ -188,7 +196,20 @@ class RegisterTile {
       pass.b.scales += pass.b.scale_stride;
       pass.b.plain += kPanelStrips;
     }
+    if constexpr (Decoder::kDefersScale) {
+      change_units(units, [](int) CUBEMM_LAMBDA { return as<U32>(splat<F32>(1.0F)); });
+    }
     shared_ahead = ahead;
+  }
+
+  /// Counts the sums in other powers of two. That is exact, and so is the way that they round.
+  template <class UnitAt>
+  CUBEMM_INLINE void change_units(U32 (&units)[kVectors], UnitAt unit_at) {
+    for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
+      sums_[row][v] *= as<F32>(units[v] - unit_at(v) + power_of_two_bits(0));
+    });
+    CUBEMM_UNROLL
+    for (int v = 0; v < kVectors; ++v) units[v] = unit_at(v);
   }
 
   template <class Chosen>
@@ -223,7 +244,8 @@ class RegisterTile {
       for (int64_t word = 0; word < kWords; ++word) add(word);
     } else {
       CUBEMM_NO_UNROLL
-      for (int64_t word = 0; word < kWords; ++word) add(word);
+      for (int64_t word = 0, words = min<int64_t>(pass.words, kWords); word < words; ++word)
+        add(word);
     }
 
     if constexpr (Dot::kScalesBlocks) {

@@ -18,12 +18,10 @@ void decode_run(Panel from, int64_t words, U32* to) {
     U32 scale{};
     if constexpr (Chosen::kHasScales)
       scale = Chosen::prepare(widen_bytes(from.scales + v * kLanes));
-    const int64_t count = Chosen::kHasScales ? kWords : min<int64_t>(kWords, words);
-    for (int64_t i = 0; i < count; ++i) {
+    for (int64_t i = 0; i < min<int64_t>(kWords, words); ++i) {
       const U32 word = load<U32>(from.codes + i * from.word_stride + v * kVectorBytes);
       for_each_index<Chosen::kParts>([&]<int kPart>() CUBEMM_LAMBDA {
-        to[(i * Chosen::kParts + kPart) * kVectors + v] =
-            Chosen::template decode<kPart>(word, scale);
+        to[(i * Chosen::kParts + kPart) * kVectors + v] = decode_scaled<Chosen, kPart>(word, scale);
       });
     }
   };
@@ -55,23 +53,23 @@ void multiply_decoded(const MultiplyJob& job, int64_t words) {
   U32 decoded[kRunBlocks * Dot::kSteps * kStepBytes / kVectorBytes];
 
   MultiplyJob run = job;
+  run.first_column = 0;
   run.columns = kDecodedColumns;
+  const int64_t first_column = job.first_column & -kDecodedColumns;
   Prefetcher ahead(job.ahead, Reuse(run).steps(words * Decoder::kParts) *
-                                  ceil_div(job.columns, kDecodedColumns));
+                                  ceil_div(job.columns - first_column, kDecodedColumns));
   for (int64_t block = 0; block * kWords < words; block += kRunBlocks) {
     const int64_t run_words = min(kRunBlocks * kWords, words - block * kWords);
     run.a.data = job.a.data + block * job.a.step * (Decoder::kHasScales ? 1 : Dot::kSteps);
-    for (int64_t col = 0; col < job.columns; col += kDecodedColumns) {
-      Panel packed = job.b;
+    for (int64_t col = first_column; col < job.columns; col += kDecodedColumns) {
+      Panel packed = job.b.from_column(col);
       if constexpr (Decoder::kHasScales) {
-        packed.codes += block * packed.block_stride + 4 * col;
-        packed.scales += block * packed.scale_stride + col;
-        packed.plain += block * kPanelStrips + col / kStripWidth;
+        packed.scales += block * packed.scale_stride;
+        packed.plain += block * kPanelStrips;
       } else {
         packed.block_stride = kWords * packed.word_stride;
-        packed.codes += block * packed.block_stride + col / kPanelWidth * packed.panel_stride +
-                        4 * (col % kPanelWidth);
       }
+      packed.codes += block * packed.block_stride;
       decode_run<Dot, Decoder>(packed, run_words, decoded);
       run.b = {reinterpret_cast<const uint8_t*>(decoded),
                kStepBytes,
@@ -97,9 +95,10 @@ template <class Dot, DType kType>
 void multiply_panel(const MultiplyJob& job) {
   using Decoder = typename Dot::template Decoder<kType>;
   const int64_t words =
-      PanelLayout::word_count(kType, is_mx(kType) ? round_up(job.k, kMxBlock) : job.k);
+      PanelLayout::word_count(kType, Dot::kScalesBlocks ? round_up(job.k, kMxBlock) : job.k);
   if constexpr (!std::is_same_v<Decoder, Decoded> && Dot::kMostDecodingRows < INT32_MAX) {
-    if (job.rows > Dot::kMostDecodingRows && job.groups == 1) {
+    // Decoding without the scale costs little more than reading the result.
+    if (job.rows > Dot::kMostDecodingRows * (Decoder::kDefersScale ? 4 : 1) && job.groups == 1) {
       return multiply_decoded<Dot, Decoder>(job, words);
     }
   }

@@ -46,6 +46,25 @@ CUBEMM_INLINE void load_square(U32 (&square)[kLanes], const uint8_t* from, int64
   }
 }
 
+/// Calls `take(i, words)` with word i of kLanes rows, for each of the first `count` words.
+template <class Take>
+CUBEMM_INLINE void transpose_words(const uint8_t* from, int64_t stride, int64_t rows, int64_t bytes,
+                                   int64_t count, Take take) {
+  const auto take_first = [&]<int kMost>() CUBEMM_LAMBDA {
+    U32 square[kLanes];
+    load_square(square, from, stride, rows, bytes);
+    transpose(square);
+    CUBEMM_UNROLL
+    for (int i = 0; i < kMost; ++i) {
+      if (i >= count) break;
+      take(i, square[i]);
+    }
+  };
+  if (kLanes > 4 && count <= 4) return take_first.template operator()<4>();
+  if (kLanes > 8 && count <= 8) return take_first.template operator()<min(kLanes, 8)>();
+  take_first.template operator()<kLanes>();
+}
+
 /// Rows that are contiguous along K, `bytes` long. Beyond them lie zeros.
 template <int kBlockWords>
 void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBlockWords> to,
@@ -55,19 +74,16 @@ void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBloc
   for (int64_t col = 0; col < columns; col += kLanes) {
     for (int64_t word = 0; word < to.count; word += kLanes) {
       prefetcher.step();
-      U32 square[kLanes];
-      load_square(square, rows.data + col * rows.row_stride + 4 * word, rows.row_stride,
-                  rows.rows - col, bytes - 4 * word);
-      transpose(square);
       uint8_t* target = to.at(word) + 4 * col;
-      CUBEMM_UNROLL
-      for (int i = 0; i < kLanes; ++i, target += to.word_stride) {
-        if (word + i >= to.count) break;
-        if constexpr (kBlockWords != 0) {
-          if (i != 0 && i % kBlockWords == 0) target += columns;
-        }
-        store(target, square[i] ^ to.flip);
-      }
+      transpose_words(rows.data + col * rows.row_stride + 4 * word, rows.row_stride,
+                      rows.rows - col, bytes - 4 * word, to.count - word,
+                      [&](int i, U32 words) CUBEMM_LAMBDA {
+                        if constexpr (kBlockWords != 0) {
+                          if (i != 0 && i % kBlockWords == 0) target += columns;
+                        }
+                        store(target, words ^ to.flip);
+                        target += to.word_stride;
+                      });
     }
   }
 }
@@ -159,48 +175,90 @@ CUBEMM_INLINE void pack_codes(const ConstView& rows, const WordRows<kBlockWords>
   }
 }
 
+/// Into rows of `columns` scales, `stride` apart. Columns past the last row get a scale of 1.
+inline void pack_scales(const ConstView& shared_scales, int64_t columns, uint8_t* to,
+                        int64_t stride) {
+  const ConstView scales = shared_scales;
+  if (scales.col_stride != 1 || scales.cols == 1) {
+    for (int64_t block = 0; scales.rows < columns && block < scales.cols; ++block) {
+      std::memset(to + block * stride + scales.rows, kScaleBias, columns - scales.rows);
+    }
+    return copy_matrix(scales, {to, DType::kE8M0, 1, scales.rows, scales.cols, 0, 1, stride});
+  }
+  for (int64_t col = 0; col < columns; col += kLanes) {
+    const auto exists = lane_numbers() < static_cast<int32_t>(scales.rows - col);
+    for (int64_t first = 0; first < scales.cols; first += kVectorBytes) {
+      const int64_t count = min<int64_t>(scales.cols - first, kVectorBytes);
+      U32 words[kLanes];
+      transpose_words(scales.data + col * scales.row_stride + first, scales.row_stride,
+                      scales.rows - col, count, (count + 3) / 4,
+                      [&](int i, U32 four)
+                          CUBEMM_LAMBDA { words[i] = exists ? four : kScaleBias * 0x01010101U; });
+      for (uint32_t block = 0; block < count; ++block) {
+        store_bytes(to + (first + block) * stride + col, words[block / 4] >> (block % 4 * 8));
+      }
+    }
+  }
+}
+
+/// Calls `pack(first, rows, panel, ahead)` with each panel's rows.
+template <class Pack>
+CUBEMM_INLINE void for_each_panel(const PackJob& job, const PanelLayout& layout, int64_t words,
+                                  Pack pack) {
+  const ConstView& all = job.elements;
+  Prefetcher ahead = prefetcher_for(job.ahead, all, words);
+  ConstView rows = all;
+  uint8_t* panel = job.panel;
+  for (int64_t group = 0; group < all.groups; ++group) {
+    for (int64_t first = 0; first < all.rows; first += kPanelWidth, panel += layout.bytes) {
+      rows.data = all.data + group * all.group_stride + first * all.row_stride;
+      rows.rows = min<int64_t>(kPanelWidth, all.rows - first);
+      pack(first, rows, panel, ahead);
+    }
+  }
+}
+
 template <DType kFormat>
 ExponentRange pack_mx(const PackJob& job) {
   constexpr int kWords = bit_width(kFormat);
-  const ConstView& elements = job.elements;
-  const int64_t blocks = block_count(elements.cols);
-  const PanelLayout layout(kFormat, elements.rows, elements.cols);
-  const WordRows<kWords> words{job.panel + layout.codes, layout.word_stride, layout.word_stride / 4,
-                               blocks * kWords, 0};
-  Prefetcher ahead = prefetcher_for(job.ahead, elements, words.count);
-  pack_codes(elements, words, ahead);
-  if (kWords == 4 && elements.cols % 2 != 0) {
-    // The last byte's high nibble lies past K and may hold anything.
-    uint8_t* last = words.at(elements.cols / 8) + elements.cols / 2 % 4;
-    for (int64_t col = 0; col < elements.rows; ++col) last[4 * col] &= 0x0f;
-  }
-
-  fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
-  uint8_t* scales = words.data + layout.scales;
-  const int64_t padding = layout.word_stride / 4 - elements.rows;
-  for (int64_t block = 0; padding != 0 && block < blocks; ++block) {
-    std::memset(scales + block * layout.block_stride + elements.rows, kScaleBias, padding);
-  }
-  copy_matrix(job.scales,
-              {scales, DType::kE8M0, 1, elements.rows, blocks, 0, 1, layout.block_stride});
-  return PanelSurvey<kFormat>(job.panel, layout, blocks).run();
+  const int64_t k = job.elements.cols;
+  const int64_t blocks = block_count(k);
+  const PanelLayout layout(kFormat, job.elements.rows, k);
+  const int64_t columns = layout.word_stride / 4;
+  ExponentRange range;
+  for_each_panel(job, layout, blocks * kWords,
+                 [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) {
+                   const WordRows<kWords> words{panel + layout.codes, layout.word_stride, columns,
+                                                blocks * kWords, 0};
+                   pack_codes(rows, words, ahead);
+                   if (kWords == 4 && k % 2 != 0) {
+                     // The last byte's high nibble lies past K and may hold anything.
+                     uint8_t* last = words.at(k / 8);
+                     for (int64_t col = 0; col < columns; col += kLanes) {
+                       store(last + 4 * col, load<U32>(last + 4 * col) & ~(0xf0U << k / 2 % 4 * 8));
+                     }
+                   }
+                   if (first == 0) fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
+                   ConstView scales = job.scales;
+                   scales.data += first * scales.row_stride;
+                   scales.rows = rows.rows;
+                   pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
+                   range.include(PanelSurvey<kFormat>(panel, layout, blocks).run());
+                 });
+  return range;
 }
 
 inline void pack_dense(const PackJob& job) {
-  const ConstView& all = job.elements;
-  const PanelLayout layout(all.type, all.rows, all.cols);
-  WordRows<0> words{job.panel, layout.word_stride, 0, PanelLayout::word_count(all.type, all.cols),
-                    all.type == DType::kInt8 ? kInt8Flip : 0};
-  Prefetcher ahead = prefetcher_for(job.ahead, all, words.count);
-  ConstView rows = all;
-  for (int64_t group = 0; group < all.groups; ++group) {
-    for (int64_t first = 0; first < all.rows; first += kPanelWidth, words.data += layout.bytes) {
-      rows.data = all.data + group * all.group_stride + first * all.row_stride;
-      rows.rows = min<int64_t>(kPanelWidth, all.rows - first);
-      words.columns = round_up(rows.rows, kStripWidth);
-      pack_codes(rows, words, ahead);
-    }
-  }
+  const DType type = job.elements.type;
+  const PanelLayout layout(type, job.elements.rows, job.elements.cols);
+  const int64_t count = PanelLayout::word_count(type, job.elements.cols);
+  for_each_panel(job, layout, count,
+                 [&](int64_t /*first*/, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) {
+                   pack_codes<0>(rows,
+                                 {panel, layout.word_stride, round_up(rows.rows, kStripWidth),
+                                  count, type == DType::kInt8 ? kInt8Flip : 0},
+                                 ahead);
+                 });
 }
 
 inline ExponentRange pack_panel(const PackJob& job) {

@@ -10,7 +10,7 @@ namespace {
 
 constexpr RowKernels row_kernels() {
   return {read_chunk,  widen_chunk,  quantize_blocks, pack_panel,
-          copy_matrix, store_totals, add_multiple,    read_memory};
+          copy_matrix, store_totals, add_rows,        read_memory};
 }
 
 }  // namespace

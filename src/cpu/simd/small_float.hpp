@@ -42,7 +42,6 @@ class SmallFloat {
     const I32 offset = binade + (binade >> dropped_bits_) +
                        (dropped_bits_ * kFloatUnit - (smallest_normal_ >> dropped_bits_));
     const I32 magnitude = as<I32>(as<F32>(limited) + as<F32>(offset)) & (format_.sign_bit() - 1);
-    if (format_.twos_complement) return as<U32>(as<I32>(x) < 0 ? -magnitude : magnitude);
     return as<U32>(magnitude) | (as<U32>(x) >> (32 - format_.bits) & format_.sign_bit());
   }
 
@@ -70,6 +69,11 @@ CUBEMM_INLINE void store_halves(void* to, F32 x) {
   store_words(to, magnitude_bits(x) > kFloatInfinity ? kHalfNan : codes);
 }
 #endif
+
+/// Each lane's value, in the exponent fields of both of its bf16 halves.
+CUBEMM_INLINE U16 as_bf16_exponents(U32 values) {
+  return as<U16>(values << kBf16MantissaBits | values << (16 + kBf16MantissaBits));
+}
 
 CUBEMM_INLINE void store_bf16(void* to, F32 x) {
   const U32 bits = as<U32>(x);

@@ -103,6 +103,18 @@ inline void store_integers(const StoreJob& shared_job) {
       });
 }
 
+inline void add_rows(const Totals& shared_totals, Scatter scatter, const View& shared_sums) {
+  const Totals totals = shared_totals;
+  const View sums = shared_sums;
+  for (int64_t row = 0; row < sums.rows; ++row) {
+    uint8_t* to = sums.data + scatter.rows[row] * sums.row_stride;
+    const auto weight = splat<F32>(scatter.weights[row]);
+    for (int64_t col = 0; col < sums.cols; col += kLanes, to += kVectorBytes) {
+      store(to, multiply_add(biased_at(totals, 1, row, col), weight, load<F32>(to)));
+    }
+  }
+}
+
 inline void store_totals(const StoreJob& job) {
   if (job.out.type == DType::kInt32) return store_integers(job);
   with_float(job.out.type, [&]<DType kType>() {

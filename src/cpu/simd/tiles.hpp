@@ -31,7 +31,8 @@ class Tiles {
   CUBEMM_INLINE int64_t steps(int64_t words) const {
     const auto passes = [&](int64_t height) {
       int count = 0;
-      for (int64_t col = 0; col < job_.columns; ++count) col += shape_at(height, col).columns;
+      for (int64_t col = first_column(height); col < job_.columns; ++count)
+        col += shape_at(height, col).columns;
       return count;
     };
     const int64_t taller = taller_ == 0 ? 0 : taller_ * passes(shorter_ + 1);
@@ -56,7 +57,6 @@ class Tiles {
                   0,
                   nullptr};
     for (int64_t group = 0; group < job.groups; ++group) {
-      const uint8_t* codes = job.b.codes + group * job.b.group_stride;
       for (int64_t tile = 0, row = 0; tile < count_; ++tile) {
         const int64_t height = shorter_ + (tile < taller_ ? 1 : 0);
         fetch_rows(job.output, row, height);
@@ -71,12 +71,13 @@ class Tiles {
         if (job.row_offsets != nullptr) {
           pass.row_offsets = job.row_offsets + (job.a.group_stride == 0 ? row : stacked);
         }
-        for (int64_t col = 0; col < job.columns;) {
+        for (int64_t col = first_column(height); col < job.columns;) {
           const Shape& shape = shape_at(height, col);
-          pass.b.codes = codes + col / kPanelWidth * job.b.panel_stride + 4 * (col % kPanelWidth);
+          const Panel part = job.b.from_column(col);
+          pass.b.codes = part.codes + group * job.b.group_stride;
           if constexpr (Decoder::kHasScales) {
-            pass.b.scales = job.b.scales + col;
-            pass.b.plain = job.b.plain + col / kStripWidth;
+            pass.b.scales = part.scales;
+            pass.b.plain = part.plain;
           }
           if (job.accumulate) pass.from = totals + 4 * col;
           pass.to = to + (has_out ? job.out_unit : 4) * col;
@@ -91,8 +92,11 @@ class Tiles {
 
  private:
   static constexpr bool kIsDecoded = std::is_base_of_v<Decoded, Decoder>;
+  // A deferred scale leaves its registers to the sums.
   static constexpr int kSums =
-      kIsDecoded && !Dot::kScalesBlocks ? kSumRegisters : Dot::kDecodingSums;
+      kIsDecoded && !Dot::kScalesBlocks
+          ? kSumRegisters
+          : min(Dot::kDecodingSums + (Decoder::kDefersScale ? 2 : 0), kSumRegisters);
   static constexpr int kMostRows = kSums / 2;
   static constexpr int kWide = kSums / 6;
   static constexpr int kMostVectors = Decoder::kHasScales ? min(8, kPanelWidth / kLanes) : 4;
@@ -105,11 +109,14 @@ class Tiles {
   /// The tile for kRows with kLeft vectors to go.
   template <int kRows, int kLeft>
   static constexpr Shape shape() {
-    // MX weights are rarely narrow, so only their widest tile is worth its code.
-    constexpr int kWanted = Decoder::kHasScales && !kIsDecoded ? kMostVectors : kLeft;
     constexpr int kRegisters = kSumRegisters * 4 / 3;
-    constexpr int kFitting = min(min(kSums / kRows, (kRegisters - 1) / (kRows + 1)), kWanted);
-    constexpr int kVectors = Decoder::kHasScales ? std::bit_floor<unsigned>(kFitting) : kFitting;
+    constexpr int kWidest = min(min(kSums / kRows, (kRegisters - 1) / (kRows + 1)), kMostVectors);
+    // MX weights are rarely narrow, so they have few widths. With few rows, the dot's latency would
+    // leave a narrow tile no faster.
+    constexpr int kWhole = std::bit_floor<unsigned>(kWidest);
+    constexpr int kVectors = !Decoder::kHasScales                        ? min(kWidest, kLeft)
+                             : 2 * kLeft <= kWhole && kRows * kWhole > 8 ? kWhole / 2
+                                                                         : kWhole;
     return {RegisterTile<Dot, Decoder, kRows, kVectors>::multiply, kVectors * kLanes};
   }
 
@@ -131,6 +138,12 @@ class Tiles {
     const auto left =
         static_cast<uint64_t>(min(job_.columns - col, kPanelWidth - col % kPanelWidth));
     return kShapes.by_size[height - 1][min<uint64_t>((left - 1) / kLanes, kMostVectors - 1)];
+  }
+
+  /// MX tiles may be wider than the columns that are left, and must still end within their panel.
+  CUBEMM_INLINE int64_t first_column(int64_t height) const {
+    if constexpr (!Decoder::kHasScales) return job_.first_column;
+    return job_.first_column & -kShapes.by_size[height - 1][kMostVectors - 1].columns;
   }
 
   const MultiplyJob& job_;

@@ -113,6 +113,11 @@ struct EveryOther {
   static constexpr int from(int lane) { return 2 * lane + kParity; }
 };
 
+template <int kLength>
+struct EvensThenOdds {
+  static constexpr int from(int lane) { return 2 * lane % kLength + 2 * lane / kLength; }
+};
+
 /// Lane i combines the i-th run of kCount lanes, among those of `vector_at(0)` and onwards.
 template <int kCount = kLanes, class VectorAt, class Combine>
 CUBEMM_INLINE I32 reduce_each(VectorAt vector_at, Combine combine, int first = 0) {
@@ -194,17 +199,8 @@ CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
     CUBEMM_UNROLL
     for (int i = 0; i < kLength; ++i) rows[i] = next[i];
   };
-  // Transposes within each square of pieces, and then moves the squares.
-  CUBEMM_UNROLL
-  for (int round = 0; round < __builtin_ctz(kPiece); ++round) {
-    CUBEMM_UNROLL
-    for (int i = 0; i < kLength; i += 2) {
-      const int first = i / kPiece * kPiece + i % kPiece / 2;
-      next[i] = shuffle<PieceZip<Vector, 0>>(rows[first], rows[first + kPiece / 2]);
-      next[i + 1] = shuffle<PieceZip<Vector, 1>>(rows[first], rows[first + kPiece / 2]);
-    }
-    advance();
-  }
+  // Moves squares of pieces, and then transposes within each. In that order, a caller that wants
+  // only the first rows pays for little more.
   CUBEMM_UNROLL
   for (int round = 0; round < __builtin_ctz(kPieces); ++round) {
     CUBEMM_UNROLL
@@ -213,6 +209,16 @@ CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
       next[i] = shuffle<EveryOtherPiece<Vector, 0>>(rows[first], rows[first + kPiece]);
       next[i + kLength / 2] =
           shuffle<EveryOtherPiece<Vector, 1>>(rows[first], rows[first + kPiece]);
+    }
+    advance();
+  }
+  CUBEMM_UNROLL
+  for (int round = 0; round < __builtin_ctz(kPiece); ++round) {
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength; i += 2) {
+      const int first = i / kPiece * kPiece + i % kPiece / 2;
+      next[i] = shuffle<PieceZip<Vector, 0>>(rows[first], rows[first + kPiece / 2]);
+      next[i + 1] = shuffle<PieceZip<Vector, 1>>(rows[first], rows[first + kPiece / 2]);
     }
     advance();
   }

@@ -37,7 +37,8 @@ CUBEMM_INLINE void store_bytes(void* to, U32 x) {
 CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 template <int kHalf>
 CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
-  return _mm256_cvtph_ps(narrow_to_words(kHalf == 0 ? pairs & 0xffff : pairs >> 16));
+  const U16 apart = shuffle<EvensThenOdds<2 * kLanes>>(as<U16>(pairs), as<U16>(pairs));
+  return _mm256_cvtph_ps(_mm256_extracti128_si256(raw(apart), kHalf));
 }
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   store(to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
@@ -57,8 +58,13 @@ CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
   return as<I32>(_mm256_madd_epi16(raw(a), raw(b)));
 }
 
+#define CUBEMM_HAS_BYTE_SHUFFLE
+CUBEMM_INLINE U8 shuffle_bytes(U8 bytes, U8 indexes) {
+  return as<U8>(_mm256_shuffle_epi8(raw(bytes), raw(indexes)));
+}
+
 CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
-  return as<U8>(_mm256_shuffle_epi8(load<__m256i>(table.entries), raw(indexes & 15)));
+  return shuffle_bytes(load<U8>(table.entries), indexes & 15);
 }
 
 /// Looks up the low and high bytes apart. The shifts 8 apart share both look-ups.

@@ -48,7 +48,9 @@ CUBEMM_INLINE void store_words(void* to, U32 x) { store(to, _mm512_cvtepi32_epi1
 CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 template <int kHalf>
 CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
-  return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(raw(pairs >> (16 * kHalf))));
+  const U16 apart = shuffle<EvensThenOdds<2 * kLanes>>(as<U16>(pairs), as<U16>(pairs));
+  return _mm512_cvtph_ps(kHalf == 0 ? _mm512_castsi512_si256(raw(apart))
+                                    : _mm512_extracti64x4_epi64(raw(apart), 1));
 }
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   store(to, _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
@@ -68,11 +70,21 @@ CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
   return as<I32>(_mm512_madd_epi16(raw(a), raw(b)));
 }
 
+#define CUBEMM_HAS_BYTE_SHUFFLE
+CUBEMM_INLINE U8 shuffle_bytes(U8 bytes, U8 indexes) {
+  return as<U8>(_mm512_shuffle_epi8(raw(bytes), raw(indexes)));
+}
+
+#define CUBEMM_HAS_FLOAT_LOOK_UP
+CUBEMM_INLINE F32 look_up_floats(const Table<float>& table, U32 indexes) {
+  return _mm512_permutexvar_ps(raw(indexes), load<__m512>(table.entries));
+}
+
 CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
 #if defined(__AVX512VBMI__)
   return as<U8>(_mm512_permutexvar_epi8(raw(indexes), load<__m512i>(table.entries)));
 #else
-  return as<U8>(_mm512_shuffle_epi8(load<__m512i>(table.entries), raw(indexes & 15)));
+  return shuffle_bytes(load<U8>(table.entries), indexes & 15);
 #endif
 }
 

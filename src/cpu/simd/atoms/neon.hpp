@@ -36,8 +36,11 @@ CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) { return vqsubq_u16(a, b); }
 /// Each product fits 16 bits, since the words hold int8 values.
 CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) { return vpaddlq_s16(a * b); }
 
+#define CUBEMM_HAS_BYTE_SHUFFLE
+CUBEMM_INLINE U8 shuffle_bytes(U8 bytes, U8 indexes) { return vqtbl1q_u8(bytes, indexes); }
+
 CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
-  return vqtbl1q_u8(load<U8>(table.entries), indexes & 15);
+  return shuffle_bytes(load<U8>(table.entries), indexes & 15);
 }
 
 /// Word i is bytes 2i and 2i + 1 of a table that fills two registers.

@@ -1,0 +1,42 @@
+// Views that share one buffer, which outlives the call.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "cpu/panel.hpp"
+#include "cubemm/core/buffer.hpp"
+
+namespace cubemm {
+
+/// A thread keeps the memory for its next call: mapping it afresh can cost more than filling it.
+class ScratchRows {
+ public:
+  ScratchRows() = default;
+  ~ScratchRows() { idle_ = std::move(memory_); }
+  ScratchRows(const ScratchRows&) = delete;
+  ScratchRows& operator=(const ScratchRows&) = delete;
+
+  /// Gives `rows` its shape, with each row padded to a multiple of `unit` elements.
+  void add(View& rows, DType type, int64_t groups, int64_t count, int64_t cols,
+           int64_t unit = kMxBlock) {
+    rows = view(memory_.data(), type, groups, count, round_up(cols, unit));
+    rows.cols = cols;
+    offsets_.emplace_back(&rows, bytes_);
+    bytes_ += round_up(groups * rows.group_stride, cpu::kCacheLine);
+  }
+
+  /// Gives each of them its memory.
+  void allocate() {
+    uint8_t* memory = memory_.reserve(bytes_);
+    for (const auto& [rows, offset] : offsets_) rows->data = memory + offset;
+  }
+
+ private:
+  static inline thread_local Buffer idle_;
+  Buffer memory_ = std::move(idle_);
+  std::vector<std::pair<View*, int64_t>> offsets_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace cubemm
