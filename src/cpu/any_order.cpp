@@ -33,7 +33,8 @@ void fold_stack(Product& batch) {
 /// With few columns most lanes would idle, and the tall operand is better streamed than converted.
 bool gains_by_transposing(const Product& batch) {
   if (!batch.bias.empty() || batch.m() <= batch.n() || batch.k() < 4 * batch.n()) return false;
-  if (!has_contiguous_rows(batch.a)) return batch.n() <= 3 * kStripWidth;
+  if (!has_contiguous_rows(batch.a))
+    return batch.n() <= (batch.m() >= 2 * batch.n() ? 4 * kPanelWidth : 2 * kStripWidth);
   constexpr int64_t kLongK = 512;
   return batch.n() <= (batch.k() >= kLongK ? kFewForLanes : 4);
 }
@@ -51,14 +52,15 @@ SumOrder order_for(const Product& batch) {
 
 /// A small output has too few tiles to share, so threads share K instead.
 int64_t parts_of_k(const Product& product) {
-  constexpr int64_t kLargestSide = 256;
+  constexpr int64_t kLargestSide = 512;
   constexpr int64_t kMostTotals = int64_t{1} << 18;
   constexpr int64_t kLeastWork = int64_t{1} << 20;
   const int64_t side = std::max(product.m(), product.n());
   if (side > kLargestSide) {
     // Sharing K also lets each thread stream whole rows of memory, where the weights lie across.
     constexpr int64_t kStreams = 8;
-    const bool gains = lies_across(product.b) && streams(product.b, product.m()) &&
+    const Route route = choose_route(instruction_set(), product.a.type(), product.b.type(), {});
+    const bool gains = lies_across(product.b) && streams(route, product.b, product.m()) &&
                        product.k() >= 128 * kStreams &&
                        kStreams * product.m() * product.n() <= kMostTotals;
     return gains ? kStreams : 1;
@@ -100,13 +102,18 @@ void launch_split(const Product& product, SumOrder order, int64_t parts) {
 
 }  // namespace
 
+bool transpose_if_faster(Product& product) {
+  if (!gains_by_transposing(product)) return false;
+  std::swap(product.a, product.b);
+  product.c = product.c.transposed();
+  return true;
+}
+
 void launch_in_any_order(const Product& original, std::span<const BatchAxis> outer) {
   Product batch = original;
   fold_stack(batch);
   std::vector<BatchAxis> swapped;
-  if (gains_by_transposing(batch)) {
-    std::swap(batch.a, batch.b);
-    batch.c = batch.c.transposed();
+  if (transpose_if_faster(batch)) {
     swapped.assign(outer.begin(), outer.end());
     for (BatchAxis& axis : swapped) std::swap(axis.a_stride, axis.b_stride);
     outer = swapped;

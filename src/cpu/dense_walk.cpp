@@ -24,9 +24,12 @@ bool packs_whole(const Operand& weights, int64_t rows) {
          bytes <= (rows >= kEnoughRows ? 384 : 24) * kKiB;
 }
 
-bool streams(const Operand& weights, int64_t rows) {
-  const int64_t most_rows = has_contiguous_rows(weights) ? 8 : lies_across(weights) ? 5 : 0;
-  return rows <= most_rows && !is_mx(weights.type()) && !packs_whole(weights, rows);
+bool streams(const Route& route, const Operand& weights, int64_t rows) {
+  // Streams multiply more slowly, and widen their weights again for each few rows.
+  const bool is_widened = route.family->step_length * bit_width(weights.type()) < 32;
+  const int64_t most_rows = route.family->row_unit / (is_widened ? 2 : 1) + 2;
+  return rows <= most_rows && (has_contiguous_rows(weights) || lies_across(weights)) &&
+         !is_mx(weights.type()) && !packs_whole(weights, rows);
 }
 
 DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows,
@@ -37,7 +40,7 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights,
     columns_ = columns;
     const int64_t width = round_up(std::min(columns, weights.rows()), kStripWidth);
     const int64_t line_length = 8 * kCacheLine / bit_width(type);
-    depth_ = even_share(window.length, bytes / storage_bytes(type, width), line_length);
+    depth_ = even_cut(window.length, bytes / storage_bytes(type, width), line_length);
   };
   if (order == SumOrder::kInLanes) {
     columns_ = std::clamp<int64_t>(32 * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
@@ -46,7 +49,7 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights,
     cut(panels_width(weights, window), kPackedStretchBytes);
   } else if (scratch.holds_the_weights || packs_whole(weights, rows_)) {
     columns_ = weights.rows();
-  } else if (streams(weights, rows_) && a.step == 4) {
+  } else if (streams(route, weights, rows_) && a.step == 4) {
     columns_ = weights.rows();
     in_place_ = route.family->stream[static_cast<size_t>(type)];
   } else if (lies_across(weights)) {

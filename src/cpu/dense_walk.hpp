@@ -35,7 +35,7 @@ class DenseWalk {
 };
 
 /// Whether these weights are better multiplied where they lie than packed.
-bool streams(const Operand& weights, int64_t rows);
+bool streams(const Route& route, const Operand& weights, int64_t rows);
 
 /// Whether these weights, unpacked, are so few that one stretch covers them.
 bool packs_whole(const Operand& weights, int64_t rows);

@@ -146,8 +146,8 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
     fail("the sums are in lanes; expected dense operands, and weights with contiguous rows");
   }
   state.b_range = is_mx(tile.b.type()) ? ExponentRange{} : kDenseWeights;
-  state.writes_directly =
-      !is_in_lanes && needs_no_epilogue(state.route, tile) && !streams(tile.b, tile.m());
+  state.writes_directly = !is_in_lanes && needs_no_epilogue(state.route, tile) &&
+                          !streams(state.route, tile.b, tile.m());
 
   // A gate reads two vectors at a time, and a lead leaves them unaligned.
   const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;

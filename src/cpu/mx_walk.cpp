@@ -10,13 +10,13 @@ MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window 
     return bytes * 8 / kPanelWidth / bit_width(weights.type());
   };
   if (weights.packed) {
-    depth_ = run_ = even_share(window.length, k_in(kPackedStretchBytes), 2 * kMxBlock);
+    depth_ = run_ = even_cut(window.length, k_in(kPackedStretchBytes), 2 * kMxBlock);
     return;
   }
   // With one register tile of rows, a run stays in L1 and a stretch is whole rows if L2 allows.
   const bool is_reused = rows > route.family->row_unit;
   // Scales are transposed 16 blocks at a time.
-  run_ = even_share(window.length, k_in((is_reused ? 64 : 16) * kKiB), 16 * kMxBlock);
+  run_ = even_cut(window.length, k_in((is_reused ? 64 : 16) * kKiB), 16 * kMxBlock);
   const bool fits = window.length <= k_in((is_reused ? 200 : 512) * kKiB);
   depth_ = fits ? window.length : run_;
 }

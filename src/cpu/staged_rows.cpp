@@ -20,12 +20,15 @@ bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window
 }
 
 ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to) {
+  Operand source = rows;
+  source.elements = rows.elements.slice(0, window.first, rows.rows(), window.length);
+  source.scales =
+      rows.scales.slice(0, window.first / kMxBlock, rows.rows(), block_count(window.length));
   ExponentRange range;
   RowChunk chunk;
-  for_each_chunk({0, window.first, rows.rows(), window.length}, [&](Region part) {
-    read_activations(*route.rows, route.pairing, rows, part, chunk);
-    const int64_t offset =
-        part.row * to.row_stride + (part.col - window.first) / kMxBlock * to.block_stride;
+  for_each_chunk({0, 0, rows.rows(), window.length}, [&](Region part) {
+    read_activations(*route.rows, route.pairing, source, part, chunk);
+    const int64_t offset = part.row * to.row_stride + part.col / kMxBlock * to.block_stride;
     range.include(route.family->lay_out(route.pairing, chunk,
                                         {to.data + offset, to.row_stride, to.block_stride}));
   });

@@ -11,13 +11,6 @@ namespace {
 /// The MX block takes K in pairs of blocks.
 constexpr int64_t kWindowUnit = 2 * kMxBlock;
 
-/// Cuts `extent` into equal multiples of `unit`, none longer than `limit` unless the unit is.
-int64_t even_cut(int64_t extent, int64_t limit, int64_t unit) {
-  if (extent <= limit) return std::max<int64_t>(extent, 1);
-  const int64_t parts = ceil_div(extent, std::max(limit / unit * unit, unit));
-  return round_up(ceil_div(extent, parts), unit);
-}
-
 class Cutter {
  public:
   Cutter(const Product& product, const Route& route, Share share, int64_t l2_bytes)
@@ -89,10 +82,10 @@ class Cutter {
     const auto panels =
         static_cast<int64_t>(kCyclesPerTile / cost_of(route_, rows, kPanelWidth, k_));
     if (is_mx(weights_.type()) || !lies_across(weights_)) return panels * kPanelWidth;
-    const int64_t run_bytes = streams(weights_, rows) ? 64 * kKiB
-                              : rows <= unit_         ? 4096
-                              : rows <= 8 * unit_     ? 1024
-                                                      : 0;
+    const int64_t run_bytes = streams(route_, weights_, rows) ? 64 * kKiB
+                              : rows <= unit_                 ? 4096
+                              : rows <= 8 * unit_             ? 1024
+                                                              : 0;
     return std::max(std::max<int64_t>(panels, 2) * kPanelWidth,
                     run_bytes / weights_.elements.unit_bytes());
   }

@@ -31,10 +31,11 @@ inline bool lies_across(const Operand& weights) {
          view.col_stride != view.unit_bytes();
 }
 
-/// Cuts `length` into equal multiples of `unit`, a power of two, of about `most`.
-inline int64_t even_share(int64_t length, int64_t most, int64_t unit) {
-  if (length <= most) return length;
-  return (ceil_div(length, ceil_div(length, std::max(most, unit))) + unit - 1) & -unit;
+/// Cuts `extent` into equal multiples of `unit`, none longer than `limit` unless the unit is.
+inline int64_t even_cut(int64_t extent, int64_t limit, int64_t unit) {
+  if (extent <= limit) return std::max<int64_t>(extent, 1);
+  const int64_t parts = ceil_div(extent, std::max(limit / unit * unit, unit));
+  return round_up(ceil_div(extent, parts), unit);
 }
 
 /// With a short K, one panel would be too little to fetch ahead and to call a kernel for.

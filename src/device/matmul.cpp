@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cpu/any_order.hpp"
 #include "cubemm/core/limits.hpp"
 #include "device/checks.hpp"
 #include "device/run.hpp"
@@ -62,6 +63,7 @@ void grouped_matmul(const ConstView& a, const ConstView& b, std::span<const int6
     };
     groups.push_back({part(all.a), part(all.b), {}, out.group(group), epilogue});
     check_fits_int32(groups.back());
+    cpu::transpose_if_faster(groups.back());
   }
   run_groups(groups, {}, /*check_outputs=*/false);
 }

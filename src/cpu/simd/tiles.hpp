@@ -114,7 +114,8 @@ class Tiles {
     // MX weights are rarely narrow, so they have few widths. With few rows, the dot's latency would
     // leave a narrow tile no faster.
     constexpr int kWhole = std::bit_floor<unsigned>(kWidest);
-    constexpr int kVectors = !Decoder::kHasScales                        ? min(kWidest, kLeft)
+    constexpr int kVectors = !Decoder::kHasScales
+                                 ? (kWidest == 3 && kLeft == 4 ? 2 : min(kWidest, kLeft))
                              : 2 * kLeft <= kWhole && kRows * kWhole > 8 ? kWhole / 2
                                                                          : kWhole;
     return {RegisterTile<Dot, Decoder, kRows, kVectors>::multiply, kVectors * kLanes};
