@@ -27,7 +27,7 @@ bool packs_whole(const Operand& weights, int64_t rows) {
 bool streams(const Route& route, const Operand& weights, int64_t rows) {
   // Streams multiply more slowly, and widen their weights again for each few rows.
   const bool is_widened = route.family->step_length * bit_width(weights.type()) < 32;
-  const int64_t most_rows = route.family->row_unit / (is_widened ? 2 : 1) + 2;
+  const int64_t most_rows = !is_widened ? route.family->row_unit + 2 : lies_across(weights) ? 5 : 8;
   return rows <= most_rows && (has_contiguous_rows(weights) || lies_across(weights)) &&
          !is_mx(weights.type()) && !packs_whole(weights, rows);
 }

@@ -16,7 +16,7 @@
 //   look_up_floats                         with CUBEMM_HAS_FLOAT_LOOK_UP; by each lane's low four
 //   bits shuffle_bytes                          with CUBEMM_HAS_BYTE_SHUFFLE; within each 16 bytes,
 //   where
-//                                          an index of 128 gives zero
+//                                          an index of 128 or more gives zero
 //   any_zero_byte
 //   Int8Sum                                with CUBEMM_HAS_INT8_SUM
 //   dot_int8                               with CUBEMM_HAS_INT8_DOT; four byte products in a lane,

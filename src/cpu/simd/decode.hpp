@@ -105,15 +105,20 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
   }
 };
 
-/// Each lane's byte kByte, moved to the top with zeros below.
+#if defined(CUBEMM_HAS_BYTE_SHUFFLE)
+/// Each byte of kPicks says which byte of the same word goes there, and 0x80 that none does.
+template <uint32_t kPicks>
+CUBEMM_INLINE U32 pick_bytes(U32 words) {
+  const U32 word_starts = as<U32>(lane_numbers()) % 4 * 0x04040404;
+  return as<U32>(shuffle_bytes(as<U8>(words), as<U8>(word_starts + kPicks)));
+}
+#endif
+
+/// Each word's byte kByte, moved to the top with zeros below.
 template <int kByte>
 CUBEMM_INLINE I32 to_top_byte(U32 words) {
 #if defined(CUBEMM_HAS_BYTE_SHUFFLE)
-  if constexpr (kByte == 1 || kByte == 2) {
-    constexpr uint32_t kZeros = 0x808080;
-    return as<I32>(shuffle_bytes(as<U8>(words),
-                                 as<U8>((as<U32>(lane_numbers()) % 4 * 4 + kByte) << 24 | kZeros)));
-  }
+  if constexpr (kByte == 1 || kByte == 2) return as<I32>(pick_bytes<kByte << 24 | 0x808080>(words));
 #endif
   const U32 moved = words << (24 - 8 * kByte);
   return as<I32>(kByte == 0 ? moved : moved & 0xff000000);
@@ -214,8 +219,12 @@ using FloatDecoder = decltype(float_decoder<kType>());
 struct Int16Pairs : DecoderDefaults<Int16Pairs, 2, false> {
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    const U32 pair = word >> (16 * kPart);
-    return as<U32>(as<U16>((pair & 0xff) | (pair << 8 & 0xff0000)) - 128);
+#if defined(CUBEMM_HAS_BYTE_SHUFFLE)
+    const U32 pair = pick_bytes<0x80018000 + kPart * 0x00020002>(word);
+#else
+    const U32 pair = (word >> (16 * kPart) & 0xff) | (word >> (16 * kPart) << 8 & 0xff0000);
+#endif
+    return as<U32>(as<U16>(pair) - 128);
   }
 };
 

@@ -46,23 +46,23 @@ CUBEMM_INLINE void load_square(U32 (&square)[kLanes], const uint8_t* from, int64
   }
 }
 
-/// Calls `take(i, words)` with word i of kLanes rows, for each of the first `count` words.
-template <class Take>
+/// Calls `take(i, words)` with word i of kLanes rows, for the first `count` words up to kMost. A
+/// smaller kMost saves shuffles.
+template <int kMost, class Take>
 CUBEMM_INLINE void transpose_words(const uint8_t* from, int64_t stride, int64_t rows, int64_t bytes,
                                    int64_t count, Take take) {
-  const auto take_first = [&]<int kMost>() CUBEMM_LAMBDA {
-    U32 square[kLanes];
-    load_square(square, from, stride, rows, bytes);
-    transpose(square);
-    CUBEMM_UNROLL
-    for (int i = 0; i < kMost; ++i) {
-      if (i >= count) break;
-      take(i, square[i]);
-    }
-  };
-  if (kLanes > 4 && count <= 4) return take_first.template operator()<4>();
-  if (kLanes > 8 && count <= 8) return take_first.template operator()<min(kLanes, 8)>();
-  take_first.template operator()<kLanes>();
+  if constexpr (kMost > 4) {
+    if (count <= kMost / 2)
+      return transpose_words<kMost / 2>(from, stride, rows, bytes, count, take);
+  }
+  U32 square[kLanes];
+  load_square(square, from, stride, rows, bytes);
+  transpose(square);
+  CUBEMM_UNROLL
+  for (int i = 0; i < kMost; ++i) {
+    if (i >= count) break;
+    take(i, square[i]);
+  }
 }
 
 /// Rows that are contiguous along K, `bytes` long. Beyond them lie zeros.
@@ -75,15 +75,15 @@ void pack_rows(const ConstView& shared_rows, int64_t bytes, const WordRows<kBloc
     for (int64_t word = 0; word < to.count; word += kLanes) {
       prefetcher.step();
       uint8_t* target = to.at(word) + 4 * col;
-      transpose_words(rows.data + col * rows.row_stride + 4 * word, rows.row_stride,
-                      rows.rows - col, bytes - 4 * word, to.count - word,
-                      [&](int i, U32 words) CUBEMM_LAMBDA {
-                        if constexpr (kBlockWords != 0) {
-                          if (i != 0 && i % kBlockWords == 0) target += columns;
-                        }
-                        store(target, words ^ to.flip);
-                        target += to.word_stride;
-                      });
+      transpose_words<kLanes>(rows.data + col * rows.row_stride + 4 * word, rows.row_stride,
+                              rows.rows - col, bytes - 4 * word, to.count - word,
+                              [&](int i, U32 words) CUBEMM_LAMBDA {
+                                if constexpr (kBlockWords != 0) {
+                                  if (i != 0 && i % kBlockWords == 0) target += columns;
+                                }
+                                store(target, words ^ to.flip);
+                                target += to.word_stride;
+                              });
     }
   }
 }
@@ -179,7 +179,8 @@ CUBEMM_INLINE void pack_codes(const ConstView& rows, const WordRows<kBlockWords>
 inline void pack_scales(const ConstView& shared_scales, int64_t columns, uint8_t* to,
                         int64_t stride) {
   const ConstView scales = shared_scales;
-  if (scales.col_stride != 1 || scales.cols == 1) {
+  // copy_matrix transposes squares of 16, and takes anything smaller byte by byte.
+  if (scales.col_stride != 1 || scales.cols < 3 || scales.cols >= 16) {
     for (int64_t block = 0; scales.rows < columns && block < scales.cols; ++block) {
       std::memset(to + block * stride + scales.rows, kScaleBias, columns - scales.rows);
     }
@@ -187,17 +188,15 @@ inline void pack_scales(const ConstView& shared_scales, int64_t columns, uint8_t
   }
   for (int64_t col = 0; col < columns; col += kLanes) {
     const auto exists = lane_numbers() < static_cast<int32_t>(scales.rows - col);
-    for (int64_t first = 0; first < scales.cols; first += kVectorBytes) {
-      const int64_t count = min<int64_t>(scales.cols - first, kVectorBytes);
-      U32 words[kLanes];
-      transpose_words(scales.data + col * scales.row_stride + first, scales.row_stride,
-                      scales.rows - col, count, (count + 3) / 4,
-                      [&](int i, U32 four)
-                          CUBEMM_LAMBDA { words[i] = exists ? four : kScaleBias * 0x01010101U; });
-      for (uint32_t block = 0; block < count; ++block) {
-        store_bytes(to + (first + block) * stride + col, words[block / 4] >> (block % 4 * 8));
-      }
-    }
+    transpose_words<4>(
+        scales.data + col * scales.row_stride, scales.row_stride, scales.rows - col, scales.cols,
+        ceil_div(scales.cols, 4), [&](int word, U32 four) CUBEMM_LAMBDA {
+          four = exists ? four : kScaleBias * 0x01010101U;
+          for (int64_t block = 4L * word; block < min<int64_t>(4L * word + 4, scales.cols);
+               ++block, four >>= 8) {
+            store_bytes(to + block * stride + col, four);
+          }
+        });
   }
 }
 
