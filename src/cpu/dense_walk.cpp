@@ -78,11 +78,6 @@ ExponentRange DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) co
     run.a.data += route_.steps(first - window_.first) * run.a.step;
     run.groups = job.groups;
     if (first == window_.first) run.row_offsets = job.row_offsets;
-    if (job.out != nullptr && first + length == weights.k()) {
-      run.out = {job.out->at(0, stretch.col), job.out->row_stride};
-      run.out_unit = job.out->col_stride;
-      run.out_group_stride = job.out->group_stride;
-    }
     route_.family->multiply[static_cast<size_t>(weights.type())](run);
   });
   return {};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "cpu/careful.hpp"
 #include "cpu/dense_walk.hpp"
@@ -35,11 +36,11 @@ ConstView bias_of(const Product& tile, int index) {
 
 /// Whether the kernels' sums are the output already.
 bool needs_no_epilogue(const Route& route, const Product& tile) {
-  return route.is_dense() && tile.k() > 0 && lead_of(tile.b) == 0 && tile.bias.empty() &&
-         tile.epilogue == Epilogue{} && tile.gate.gating == Gating::kNone && !tile.scatter &&
+  return tile.k() > 0 && lead_of(tile.b) == 0 && tile.bias.empty() && tile.epilogue == Epilogue{} &&
+         tile.gate.gating == Gating::kNone && !tile.scatter &&
          tile.c.col_stride == tile.c.unit_bytes() &&
          (tile.c.type == (route.has_integer_totals() ? DType::kInt32 : DType::kFloat32) ||
-          (route.family->stores_native && tile.c.type == route.family->native));
+          (route.family->stores_bf16 && tile.c.type == DType::kBFloat16));
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ struct CpuEngine::State {
   Buffer totals;
   int64_t totals_stride = 0;
   int64_t matrix_totals = 0;
-  bool writes_directly = false;
+  int64_t direct_columns = 0;  // the first ones, which the kernels write to the output
 
   bool has_next = false;
   Operand next_a;
@@ -69,12 +70,25 @@ struct CpuEngine::State {
     return reinterpret_cast<float*>(totals.data()) + matrix * matrix_totals;
   }
 
+  /// The next tile's activations or weights, where their matrices follow each other.
+  Lookahead larger_stack() const {
+    const auto memory_of_all = [](const ConstView& stack) {
+      const Lookahead first = memory_of(stack);
+      const bool runs_on = first.rows == 1 && first.row_bytes == stack.group_stride;
+      return runs_on ? Lookahead{first.data, stack.groups * first.row_bytes} : Lookahead{};
+    };
+    const Lookahead a_memory = memory_of_all(next_a.elements);
+    const Lookahead b_memory = next_b.packed ? Lookahead{} : memory_of_all(next_b.elements);
+    return a_memory.bytes() > b_memory.bytes() ? a_memory : b_memory;
+  }
+
   /// What to fetch at the end of a window: whichever operand will need more of memory.
   template <class Walk>
   Lookahead after(const Walk& walk, const Product& tile, Window window) const {
     const int64_t end = window.first + window.length;
     const bool is_last = end == tile.k();
-    if ((is_last && !has_next) || tile.c.groups > 1) return {};
+    if (is_last && !has_next) return {};
+    if (tile.c.groups > 1) return is_last ? larger_stack() : Lookahead{};
     const int64_t k = is_last ? 0 : end;
     const Operand& rows = is_last ? next_a : tile.a;
     const Operand& next = is_last ? next_b : weights;
@@ -97,7 +111,7 @@ struct CpuEngine::State {
     WalkJob job{&weights, a.activations(), totals_of(0), totals_stride};
     job.groups = tile.c.groups;
     if (route.has_integer_totals()) job.row_offsets = a.row_offsets();
-    if (writes_directly) job.out = &tile.c;
+    job.out = tile.c.slice(0, 0, tile.m(), direct_columns);
     Operand up;
     if (walks_of(tile) == 2) {
       up = matrix_of(tile, 1);
@@ -110,7 +124,8 @@ struct CpuEngine::State {
     }
     job.after = after(walk, tile, window);
     // The hardware keeps up with rows that the kernels write one after the other.
-    const bool is_one_run = writes_directly && tile.c.row_stride == tile.n() * tile.c.col_stride;
+    const bool is_one_run =
+        route.is_dense() && tile.c.row_stride == direct_columns * tile.c.col_stride;
     if (window.first + window.length == tile.k() && tile.c.groups == 1 && !is_one_run &&
         !tile.scatter) {
       job.output = rows_of(tile.c);
@@ -146,8 +161,12 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
     fail("the sums are in lanes; expected dense operands, and weights with contiguous rows");
   }
   state.b_range = is_mx(tile.b.type()) ? ExponentRange{} : kDenseWeights;
-  state.writes_directly = !is_in_lanes && needs_no_epilogue(state.route, tile) &&
-                          !streams(state.route, tile.b, tile.m());
+  const bool writes_directly = !is_in_lanes && needs_no_epilogue(state.route, tile) &&
+                               !streams(state.route, tile.b, tile.m());
+  // MX register tiles may reach to the end of their panel.
+  state.direct_columns = !writes_directly       ? 0
+                         : is_mx(tile.b.type()) ? tile.n() & -kPanelWidth
+                                                : tile.n();
 
   // A gate reads two vectors at a time, and a lead leaves them unaligned.
   const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;
@@ -174,6 +193,8 @@ CpuEngine::StagedB CpuEngine::stage_b(int /*slot*/, const Product& /*tile*/, Win
 
 void CpuEngine::multiply_window(const Product& tile, Window window) {
   State& state = *state_;
+  // A tile that turns out to need care is multiplied again, from the rows that are still staged.
+  if (!state.route.is_dense() && window.length != tile.k()) state.direct_columns = 0;
   if (window.length == 0) {
     std::fill_n(state.totals_of(0), walks_of(tile) * state.matrix_totals, 0.0F);
   } else if (is_mx(tile.b.type())) {
@@ -188,16 +209,22 @@ void CpuEngine::multiply_window(const Product& tile, Window window) {
 void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
   State& state = *state_;
   state.has_next = false;
-  if (state.writes_directly) return;
   const Route& route = state.route;
+  const bool is_at_risk = !route.is_dense() && needs_care(state.a.range(), state.b_range);
+  if (const int64_t done = std::exchange(state.direct_columns, 0); done != 0) {
+    if (!is_at_risk) {
+      if (done == tile.n()) return;
+      return write_totals(*route.rows, {tile.c.slice(0, done, tile.m(), tile.n() - done),
+                                        {state.totals_of(0) + done, state.totals_stride}});
+    }
+    multiply_window(tile, {0, tile.k()});
+  }
   const auto finish_totals = [&](int index) {
     const Operand weights = matrix_of(tile, index);
     Totals totals{index < walks_of(tile) ? state.totals_of(index) + lead_of(weights)
                                          : state.totals_of(0) + lead_of(tile.b) + tile.b.rows(),
                   state.totals_stride};
-    if (!route.is_dense() && needs_care(state.a.range(), state.b_range)) [[unlikely]] {
-      redo_carefully(route, tile.a, weights, state.b_range, totals);
-    }
+    if (is_at_risk) redo_carefully(route, tile.a, weights, state.b_range, totals);
     if (!tile.bias.empty()) {
       totals.bias = read_bias(*route.rows, bias_of(tile, index), state.biases.at(index));
     }

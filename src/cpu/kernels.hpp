@@ -149,11 +149,13 @@ struct MultiplyJob {
   bool accumulate;
   Lookahead ahead;
   Lookahead output;  // where the sums go next
+  /// If set, takes the sums in place of `totals`, and nothing past them. MX weights then fill their
+  /// panels.
+  SumRows out{};
+  int64_t out_unit = 4;  // or 2, where the family stores_bf16
   // With dense weights:
   int64_t groups = 1;  // whose rows follow each other in `totals`
-  SumRows out{};       // if set, takes the sums in place of `totals`, and nothing past them
   int64_t out_group_stride = 0;
-  int64_t out_unit = 4;                  // or the native type's, where the family stores_native
   const int32_t* row_offsets = nullptr;  // added to the sums of each row of `a`
 };
 
@@ -181,7 +183,7 @@ struct Family {
   int row_unit;      // rows of the register tile
   int memory_bound_rows;
   std::optional<DType> native;  // the activations that need no conversion
-  bool stores_native;
+  bool stores_bf16;
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
   /// Takes a chunk of the pairing's `values`, and returns their range.

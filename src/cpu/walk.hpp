@@ -87,10 +87,10 @@ struct WalkJob {
   int64_t totals_stride;
   Lookahead after{};   // to fetch during the last stretch
   Lookahead output{};  // each column's during its last stretch
+  View out{};          // takes the finished totals of its columns, which need no epilogue
   // With dense weights:
   int64_t groups = 1;
   const int32_t* row_offsets = nullptr;
-  const View* out = nullptr;  // takes the finished totals, where they need no epilogue
 };
 
 struct Stretch {
@@ -136,16 +136,22 @@ inline MultiplyJob multiplication_of(const WalkJob& job, const Stretch& stretch,
                                      const Panel& panel, const Lookahead& ahead) {
   const SumRows totals{reinterpret_cast<uint8_t*>(job.totals + stretch.col),
                        job.totals_stride * int64_t{sizeof(float)}};
-  return {job.a,
-          panel,
-          rows,
-          stretch.run.length,
-          stretch.col == 0 ? lead_of(*job.weights) & -kStripWidth : 0,
-          stretch.columns,
-          totals,
-          stretch.run.first > 0,
-          ahead,
-          stretch.output};
+  MultiplyJob part{job.a,
+                   panel,
+                   rows,
+                   stretch.run.length,
+                   stretch.col == 0 ? lead_of(*job.weights) & -kStripWidth : 0,
+                   stretch.columns,
+                   totals,
+                   stretch.run.first > 0,
+                   ahead,
+                   stretch.output};
+  if (stretch.col < job.out.cols && stretch.run.first + stretch.run.length == job.weights->k()) {
+    part.out = {job.out.at(0, stretch.col), job.out.row_stride};
+    part.out_unit = job.out.col_stride;
+    part.out_group_stride = job.out.group_stride;
+  }
+  return part;
 }
 
 }  // namespace cubemm::cpu

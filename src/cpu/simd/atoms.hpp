@@ -22,7 +22,7 @@
 //   dot_int8                               with CUBEMM_HAS_INT8_DOT; four byte products in a lane,
 //                                          of unsigned weights unless CUBEMM_HAS_SIGNED_WEIGHTS
 //   dot_bf16                               with CUBEMM_HAS_BF16_DOT
-//   store_bf16_sums                        with CUBEMM_HAS_BF16_STORE; rounds dot_bf16's sums
+//   store_bf16_sums                        with CUBEMM_HAS_BF16_STORE; rounds sums
 #pragma once
 
 #if defined(__AVX512BW__)

@@ -7,36 +7,57 @@
 namespace cubemm::cpu {
 namespace {
 
-/// Transposes a square of 16-byte or wider rows.
-template <class Vector>
-CUBEMM_INLINE void transpose_square(const uint8_t* from, int64_t from_stride, uint8_t* to,
-                                    int64_t to_stride) {
-  Vector square[kLengthOf<Vector>];
-  CUBEMM_UNROLL
-  for (int i = 0; i < kLengthOf<Vector>; ++i) square[i] = load<Vector>(from + i * from_stride);
-  transpose(square);
-  CUBEMM_UNROLL
-  for (int i = 0; i < kLengthOf<Vector>; ++i) store(to + i * to_stride, square[i]);
+/// A vector of 16-byte pieces that lie `stride` apart.
+template <int kBytes = kVectorBytes>
+CUBEMM_INLINE auto load_pieces(const uint8_t* from, int64_t stride) {
+  if constexpr (kBytes == 16) {
+    using Piece [[gnu::vector_size(16)]] = uint32_t;
+    return load<Piece>(from);
+  } else {
+    const auto low = load_pieces<kBytes / 2>(from, stride);
+    const auto high = load_pieces<kBytes / 2>(from + kBytes / 32 * stride, stride);
+    return [&]<int... kLane>(std::integer_sequence<int, kLane...>) CUBEMM_LAMBDA {
+      return __builtin_shufflevector(low, high, kLane...);
+    }(std::make_integer_sequence<int, kBytes / 4>{});
+  }
 }
 
-/// `from` has contiguous columns, and `to` contiguous rows. The last squares overlap the others.
+/// Transposes as many rows of 16 bytes as the vector has lanes. Loads put the pieces in place.
+template <class Vector>
+CUBEMM_INLINE void transpose_block(const uint8_t* from, int64_t from_stride, uint8_t* to,
+                                   int64_t to_stride) {
+  constexpr int kRows = kPieceLength<Vector>;
+  Vector rows[kRows];
+  CUBEMM_UNROLL
+  for (int i = 0; i < kRows; ++i, from += from_stride) {
+    keep_pointer(from);
+    rows[i] = as<Vector>(load_pieces<sizeof(Vector)>(from, kRows * from_stride));
+  }
+  transpose_pieces(rows);
+  CUBEMM_UNROLL
+  for (int i = 0; i < kRows; ++i, to += to_stride) store(to, rows[i]);
+}
+
+/// `from` has contiguous columns, and `to` contiguous rows. The last blocks overlap the others.
 template <class Vector>
 CUBEMM_INLINE bool transpose_matrix(const ConstView& from, const View& to) {
-  constexpr int64_t kSide = kLengthOf<Vector>;
-  constexpr int64_t kUnit = sizeof(Vector) / kSide;
-  if (to.rows < kSide || to.cols < kSide) return false;
-  const auto square = [&](int64_t next_row, int64_t next_col) CUBEMM_LAMBDA {
-    const int64_t row = min(next_row, to.rows - kSide);
-    const int64_t col = min(next_col, to.cols - kSide);
-    transpose_square<Vector>(from.data + col * from.col_stride + row * kUnit, from.col_stride,
-                             to.data + row * to.row_stride + col * kUnit, to.row_stride);
-  };
+  constexpr int64_t kHeight = kPieceLength<Vector>;
+  constexpr int64_t kWidth = kLengthOf<Vector>;
+  constexpr int64_t kUnit = sizeof(Vector) / kWidth;
+  if (to.rows < kHeight || to.cols < kWidth) return false;
   // Runs along the side whose lines are further apart, so that each of its pages is visited once.
   const bool by_columns =
       max(from.col_stride, -from.col_stride) > max(to.row_stride, -to.row_stride);
-  for (int64_t outer = 0; outer < (by_columns ? to.cols : to.rows); outer += kSide) {
-    for (int64_t inner = 0; inner < (by_columns ? to.rows : to.cols); inner += kSide) {
-      square(by_columns ? inner : outer, by_columns ? outer : inner);
+  // A band is a whole cache line of the source.
+  const int64_t band = by_columns ? to.rows : 4 * kHeight;
+  for (int64_t first = 0; first < to.rows; first += band) {
+    for (int64_t next_col = 0; next_col < to.cols; next_col += kWidth) {
+      for (int64_t next_row = first; next_row < min(first + band, to.rows); next_row += kHeight) {
+        const int64_t row = min(next_row, to.rows - kHeight);
+        const int64_t col = min(next_col, to.cols - kWidth);
+        transpose_block<Vector>(from.data + col * from.col_stride + row * kUnit, from.col_stride,
+                                to.data + row * to.row_stride + col * kUnit, to.row_stride);
+      }
     }
   }
   return true;
@@ -44,6 +65,7 @@ CUBEMM_INLINE bool transpose_matrix(const ConstView& from, const View& to) {
 
 template <class Unit>
 void copy_units(ConstView from, View to) {
+  using Long [[gnu::vector_size(kVectorBytes)]] = Unit;
   using Short [[gnu::vector_size(16)]] = Unit;
   constexpr int64_t kUnit = sizeof(Unit);
   if (to.col_stride != kUnit && to.row_stride == kUnit) {
@@ -58,8 +80,8 @@ void copy_units(ConstView from, View to) {
   }
   for (int64_t group = 0; group < to.groups;
        ++group, from.data += from.group_stride, to.data += to.group_stride) {
-    if (is_transpose && kUnit == 4 && transpose_matrix<U32>(from, to)) continue;
-    if (is_transpose && transpose_matrix<Short>(from, to)) continue;
+    if (is_transpose && (transpose_matrix<Long>(from, to) || transpose_matrix<Short>(from, to)))
+      continue;
     for (int64_t row = 0; row < to.rows; ++row) {
       const uint8_t* source = from.data + row * from.row_stride;
       uint8_t* target = to.data + row * to.row_stride;

@@ -45,9 +45,6 @@ struct Bf16Dot : DotDefaults {
   static constexpr int kBlockBytes = kBf16BlockBytes;
   static constexpr auto kLayOut = lay_out_bf16;
   static constexpr DType kNative = DType::kBFloat16;
-#if defined(CUBEMM_HAS_BF16_STORE)
-  static constexpr auto kStoreNative = store_bf16_sums;
-#endif
   // Decoding runs on pipes that the dot leaves idle, and costs less than storing its result.
   static constexpr int kDecodingSums = kSumRegisters;
   static constexpr int kMostDecodingRows = INT32_MAX;

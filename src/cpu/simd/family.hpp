@@ -30,7 +30,6 @@ template <class Dot>
 constexpr Family vector_family(const char* name) {
   // Faster instructions need more rows to keep up with the weights, and slower decoding fewer.
   constexpr int kMemoryBoundRows = 2 * Dot::kBlockLength / Dot::kSteps;
-  constexpr bool kStoresNative = requires { Dot::kStoreNative; };
   Family family{.name = name,
                 .block_length = Dot::kBlockLength,
                 .step_length = Dot::kBlockLength / Dot::kSteps,
@@ -38,7 +37,7 @@ constexpr Family vector_family(const char* name) {
                 .row_unit = kSumRegisters / 2,
                 .memory_bound_rows = kMemoryBoundRows,
                 .native = Dot::kNative,
-                .stores_native = kStoresNative,
+                .stores_bf16 = kStoresBf16<Dot>,
                 .spin = spin<Dot>};
   if constexpr (requires { Dot::kLayOut; }) family.lay_out = Dot::kLayOut;
   for_each_index<kDTypeCount>([&]<int kIndex>() {

@@ -7,7 +7,6 @@
 //   Decoder<type>                       see decode.hpp
 //   kScalesBlocks       if so, start(block) and finish(total, sum, scale, block) surround each
 //   kNative             the activations that it takes as they are
-//   kStoreNative        optional: rounds sums to that type
 //   kDecodingSums       the sums that fit in registers beside a decoder
 //   kMostDecodingRows   beyond this, decoding once into memory beats decoding for each tile
 #pragma once
@@ -27,12 +26,20 @@ struct TilePass {
   int64_t from_stride;
   uint8_t* to;
   int64_t to_stride;
+  bool to_is_bf16;
   // With dense weights:
-  bool to_is_native;
   int64_t to_columns;          // left in each row
   int64_t a_ahead;             // from this tile's activations to the next one's
   const int32_t* row_offsets;  // or null
 };
+
+#if defined(CUBEMM_HAS_BF16_STORE)
+template <class Dot>
+inline constexpr bool kStoresBf16 = Dot::kScalesBlocks || std::is_same_v<typename Dot::Sum, F32>;
+#else
+template <class Dot>
+inline constexpr bool kStoresBf16 = false;
+#endif
 
 template <class Dot, class Decoder, int kRows, int kVectors>
 class RegisterTile {
@@ -99,14 +106,17 @@ class RegisterTile {
     const int64_t stride = pass.to_stride;
     const int64_t last_columns = pass.to_columns - kLast * kLanes;
     uint8_t* const to = pass.to;
-    if constexpr (!Decoder::kHasScales && requires { Dot::kStoreNative; }) {
-      if (pass.to_is_native) {
+#if defined(CUBEMM_HAS_BF16_STORE)
+    if constexpr (kStoresBf16<Dot>) {
+      static_assert(!kTotalsInMemory);
+      if (pass.to_is_bf16) {
         return for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
-          Dot::kStoreNative(to + row * stride + storage_bytes(Dot::kNative, v * kLanes),
-                            total(row, v), v < kLast ? kLanes : last_columns);
+          store_bf16_sums(to + row * stride + v * kVectorBytes / 2, total(row, v),
+                          Decoder::kHasScales || v < kLast ? kLanes : last_columns);
         });
       }
     }
+#endif
     if (Decoder::kHasScales || last_columns >= kLanes) {
       for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
         store(to + row * stride + v * kVectorBytes, total(row, v));

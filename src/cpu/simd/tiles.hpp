@@ -44,7 +44,6 @@ class Tiles {
   CUBEMM_INLINE void multiply(int64_t words, Prefetcher& ahead) const {
     const MultiplyJob& job = job_;
     const bool has_out = job.out.data != nullptr;
-    const bool is_native = has_out && job.out_unit != 4;
     TilePass pass{job.a,
                   job.b,
                   words,
@@ -52,7 +51,7 @@ class Tiles {
                   job.totals.stride,
                   nullptr,
                   has_out ? job.out.stride : job.totals.stride,
-                  is_native,
+                  has_out && job.out_unit == 2,
                   kPanelWidth,
                   0,
                   nullptr};

@@ -189,39 +189,40 @@ CUBEMM_INLINE void zip_pieces(U32* x) {
   zip(x[0], x[1]);
 }
 
+/// Transposes the squares that the pieces of consecutive rows form.
 template <class Vector, int kLength>
-CUBEMM_INLINE void transpose(Vector (&rows)[kLength]) {
-  static_assert(kLength == kLengthOf<Vector>);
+CUBEMM_INLINE void transpose_pieces(Vector (&rows)[kLength]) {
   constexpr int kPiece = kPieceLength<Vector>;
-  constexpr int kPieces = kLength / kPiece;
-  Vector next[kLength];
-  const auto advance = [&]() CUBEMM_LAMBDA {
-    CUBEMM_UNROLL
-    for (int i = 0; i < kLength; ++i) rows[i] = next[i];
-  };
-  // Moves squares of pieces, and then transposes within each. In that order, a caller that wants
-  // only the first rows pays for little more.
-  CUBEMM_UNROLL
-  for (int round = 0; round < __builtin_ctz(kPieces); ++round) {
-    CUBEMM_UNROLL
-    for (int i = 0; i < kLength / 2; ++i) {
-      const int first = i / kPiece * 2 * kPiece + i % kPiece;
-      next[i] = shuffle<EveryOtherPiece<Vector, 0>>(rows[first], rows[first + kPiece]);
-      next[i + kLength / 2] =
-          shuffle<EveryOtherPiece<Vector, 1>>(rows[first], rows[first + kPiece]);
-    }
-    advance();
-  }
   CUBEMM_UNROLL
   for (int round = 0; round < __builtin_ctz(kPiece); ++round) {
+    Vector next[kLength];
     CUBEMM_UNROLL
     for (int i = 0; i < kLength; i += 2) {
       const int first = i / kPiece * kPiece + i % kPiece / 2;
       next[i] = shuffle<PieceZip<Vector, 0>>(rows[first], rows[first + kPiece / 2]);
       next[i + 1] = shuffle<PieceZip<Vector, 1>>(rows[first], rows[first + kPiece / 2]);
     }
-    advance();
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLength; ++i) rows[i] = next[i];
   }
+}
+
+/// Moves those squares first, so that a caller that wants only the first rows pays for little more.
+CUBEMM_INLINE void transpose(U32 (&rows)[kLanes]) {
+  constexpr int kPiece = kPieceLength<U32>;
+  CUBEMM_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes / kPiece); ++round) {
+    U32 next[kLanes];
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLanes / 2; ++i) {
+      const int first = i / kPiece * 2 * kPiece + i % kPiece;
+      next[i] = shuffle<EveryOtherPiece<U32, 0>>(rows[first], rows[first + kPiece]);
+      next[i + kLanes / 2] = shuffle<EveryOtherPiece<U32, 1>>(rows[first], rows[first + kPiece]);
+    }
+    CUBEMM_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = next[i];
+  }
+  transpose_pieces(rows);
 }
 
 #if defined(__x86_64__)
