@@ -65,45 +65,42 @@ struct CpuEngine::State {
   bool has_next = false;
   Operand next_a;
   Operand next_b;
+  Lookahead a_memory;
 
   float* totals_of(int matrix) const {
     return reinterpret_cast<float*>(totals.data()) + matrix * matrix_totals;
   }
 
-  /// The next tile's activations or weights, where their matrices follow each other.
-  Lookahead larger_stack() const {
-    const auto memory_of_all = [](const ConstView& stack) {
-      const Lookahead first = memory_of(stack);
-      const bool runs_on = first.rows == 1 && first.row_bytes == stack.group_stride;
-      return runs_on ? Lookahead{first.data, stack.groups * first.row_bytes} : Lookahead{};
-    };
-    const Lookahead a_memory = memory_of_all(next_a.elements);
-    const Lookahead b_memory = next_b.packed ? Lookahead{} : memory_of_all(next_b.elements);
-    return a_memory.bytes() > b_memory.bytes() ? a_memory : b_memory;
-  }
-
-  /// What to fetch at the end of a window: whichever operand will need more of memory.
+  /// What to fetch at the end of a window: the next weights, and then the next activations.
   template <class Walk>
-  Lookahead after(const Walk& walk, const Product& tile, Window window) const {
+  Lookahead after(const Walk& walk, const Product& tile, Window window) {
     const int64_t end = window.first + window.length;
     const bool is_last = end == tile.k();
     if (is_last && !has_next) return {};
-    if (tile.c.groups > 1) return is_last ? larger_stack() : Lookahead{};
     const int64_t k = is_last ? 0 : end;
     const Operand& rows = is_last ? next_a : tile.a;
     const Operand& next = is_last ? next_b : weights;
-    const bool stay_cached = is_last && next == weights &&
-                             (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
-    const Lookahead b_memory = stay_cached ? Lookahead{} : walk.stretch_at(next, 0, k);
-    if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
-        stays_in_place(route, order, rows, window)) {
-      return b_memory;
+    Lookahead b_memory;
+    if (tile.c.groups > 1) {
+      if (!is_last || next.packed) return {};
+      b_memory = memory_of_stack(next.elements);
+      a_memory = memory_of_stack(rows.elements);
+    } else {
+      const bool stay_cached = is_last && next == weights &&
+                               (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
+      if (!stay_cached) b_memory = walk.stretch_at(next, 0, k);
+      if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
+          stays_in_place(route, order, rows, window)) {
+        return b_memory;
+      }
+      a_memory =
+          memory_of(rows.elements.slice(0, k, rows.rows(), std::min(window.length, rows.k() - k)));
     }
-    const Lookahead a_memory =
-        memory_of(rows.elements.slice(0, k, rows.rows(), std::min(window.length, rows.k() - k)));
     constexpr int64_t kMostBytes = 256 * kKiB;
-    return a_memory.bytes() > b_memory.bytes() && a_memory.bytes() <= kMostBytes ? a_memory
-                                                                                 : b_memory;
+    if (a_memory.bytes() == 0 || a_memory.bytes() > kMostBytes) return b_memory;
+    if (b_memory.bytes() == 0) return a_memory;
+    b_memory.then = &a_memory;
+    return b_memory;
   }
 
   template <class Walk>

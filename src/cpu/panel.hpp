@@ -143,6 +143,7 @@ struct Lookahead {
   int64_t row_bytes = 0;
   int64_t rows = 1;
   int64_t row_stride = 0;
+  const Lookahead* then = nullptr;  // more to fetch afterwards, which goes with the last part
 
   constexpr int64_t bytes() const { return rows * row_bytes; }
 
@@ -151,8 +152,9 @@ struct Lookahead {
     const auto count = static_cast<double>(rows == 1 ? row_bytes : rows);
     const auto begin = static_cast<int64_t>(first * count);
     const auto end = static_cast<int64_t>(last * count);
-    if (rows == 1) return {data + begin, end - begin};
-    return {data + begin * row_stride, row_bytes, end - begin, row_stride};
+    const Lookahead* rest = last == 1 ? then : nullptr;
+    if (rows == 1) return {data + begin, end - begin, 1, 0, rest};
+    return {data + begin * row_stride, row_bytes, end - begin, row_stride, rest};
   }
 };
 

@@ -78,4 +78,10 @@ Lookahead memory_of(const ConstView& matrix) {
   return {rows.data, (rows.rows - 1) * rows.row_stride + rows.row_bytes};
 }
 
+Lookahead memory_of_stack(const ConstView& stack) {
+  const Lookahead first = memory_of(stack);
+  if (first.rows != 1 || first.row_bytes != stack.group_stride) return {};
+  return {first.data, stack.groups * first.row_bytes};
+}
+
 }  // namespace cubemm::cpu

@@ -40,4 +40,7 @@ Lookahead rows_of(const ConstView& matrix);
 /// The memory under a matrix in the order of its addresses, or nothing if it is scattered.
 Lookahead memory_of(const ConstView& matrix);
 
+/// The memory under a stack, or nothing unless it is one run.
+Lookahead memory_of_stack(const ConstView& stack);
+
 }  // namespace cubemm::cpu

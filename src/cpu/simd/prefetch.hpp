@@ -12,15 +12,12 @@ CUBEMM_INLINE void fetch(const uint8_t* line) { __builtin_prefetch(line); }
 /// issues as many fetches as the last, which keeps the branches predictable.
 class Prefetcher {
  public:
-  CUBEMM_INLINE Prefetcher(const Lookahead& ahead, int64_t steps) : next_(ahead.data) {
+  CUBEMM_INLINE Prefetcher(const Lookahead& ahead, int64_t steps) : then_(ahead.then) {
     if (ahead.bytes() == 0) return;
-    // An unaligned row reaches into one more line.
-    const bool is_aligned =
-        (reinterpret_cast<uintptr_t>(ahead.data) | ahead.row_stride) % kCacheLine == 0;
-    row_bytes_ = ahead.row_bytes + (is_aligned ? 0 : kCacheLine - 1);
-    row_end_ = ahead.data + row_bytes_;
-    row_stride_ = ahead.rows > 1 ? ahead.row_stride : row_bytes_;
-    const auto bytes = static_cast<uint32_t>(ahead.rows * round_up(row_bytes_, kCacheLine));
+    start(ahead);
+    if (then_ != nullptr) last_end_ = row_end_ + (ahead.rows - 1) * row_stride_;
+    const auto bytes =
+        static_cast<uint32_t>(whole_lines(ahead) + (then_ != nullptr ? whole_lines(*then_) : 0));
     const uint32_t bytes_per_step = (bytes - 1) / max(static_cast<uint32_t>(steps), 1U) + 1;
     fetches_ = (bytes_per_step - 1) / kCacheLine + 1;
     spacing_ = (bytes_per_step - 1) / fetches_ + 1;
@@ -33,7 +30,11 @@ class Prefetcher {
       fetch(next);
       next += spacing_;
       if (next >= row_end_) [[unlikely]] {
-        row_end_ += row_stride_;
+        if (row_end_ == last_end_) {
+          start(*then_);
+        } else {
+          row_end_ += row_stride_;
+        }
         next = row_end_ - row_bytes_;
       }
     }
@@ -41,10 +42,31 @@ class Prefetcher {
   }
 
  private:
-  const uint8_t* next_;
+  /// An unaligned row reaches into one more line.
+  CUBEMM_INLINE static int64_t reach_of(const Lookahead& memory) {
+    const bool is_aligned =
+        (reinterpret_cast<uintptr_t>(memory.data) | memory.row_stride) % kCacheLine == 0;
+    return memory.row_bytes + (is_aligned ? 0 : kCacheLine - 1);
+  }
+
+  CUBEMM_INLINE static int64_t whole_lines(const Lookahead& memory) {
+    return memory.rows * round_up(reach_of(memory), kCacheLine);
+  }
+
+  CUBEMM_INLINE void start(const Lookahead& memory) {
+    next_ = memory.data;
+    row_bytes_ = reach_of(memory);
+    row_end_ = memory.data + row_bytes_;
+    row_stride_ = memory.rows > 1 ? memory.row_stride : row_bytes_;
+    last_end_ = nullptr;
+  }
+
+  const uint8_t* next_ = nullptr;
   const uint8_t* row_end_ = nullptr;
   int64_t row_bytes_ = 0;
   int64_t row_stride_ = 0;
+  const uint8_t* last_end_ = nullptr;  // where `then_` takes over
+  const Lookahead* then_;
   uint32_t fetches_ = 0;
   uint32_t spacing_ = 0;
 };
