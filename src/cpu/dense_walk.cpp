@@ -6,6 +6,12 @@ namespace cubemm::cpu {
 
 namespace {
 
+/// A stretch that stays in L2 beside the next one, and one that stays in L1.
+constexpr int64_t kStretchBytes = 128 * kKiB;
+constexpr int64_t kInLanesBytes = 32 * kKiB;
+/// Up to this many rows, memory sets the pace, and a stretch is few, long runs.
+constexpr int64_t kMemoryBoundRows = 32;
+
 /// float32 that lies across is a panel already. Far-apart rows would evict each other, though,
 /// which matters once a second register tile reads them.
 bool is_panel_already(const ConstView& weights, int64_t rows) {
@@ -25,10 +31,12 @@ bool packs_whole(const Operand& weights, int64_t rows) {
 }
 
 bool streams(const Route& route, const Operand& weights, int64_t rows) {
-  // Streams multiply more slowly, and widen their weights again for each few rows.
-  const bool is_widened = route.family->step_length * bit_width(weights.type()) < 32;
-  const int64_t most_rows = !is_widened ? route.family->row_unit + 2 : lies_across(weights) ? 5 : 8;
-  return rows <= most_rows && (has_contiguous_rows(weights) || lies_across(weights)) &&
+  // Streams multiply more slowly, and decode their words again for each few rows.
+  const int step = route.family->step_length;
+  const bool is_across = lies_across(weights);
+  const bool decodes = step * bit_width(weights.type()) < 32 && !(is_across && step == 1);
+  const int64_t most_rows = !decodes ? route.family->row_unit + 2 : is_across ? 5 : 8;
+  return rows <= most_rows && (has_contiguous_rows(weights) || is_across) &&
          !is_mx(weights.type()) && !packs_whole(weights, rows);
 }
 
@@ -43,7 +51,7 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights,
     depth_ = even_cut(window.length, bytes / storage_bytes(type, width), line_length);
   };
   if (order == SumOrder::kInLanes) {
-    columns_ = std::clamp<int64_t>(32 * kKiB / storage_bytes(type, depth_) & -4, 4, 1024);
+    columns_ = std::clamp<int64_t>(kInLanesBytes / storage_bytes(type, depth_) & -4, 4, 1024);
     in_place_ = route.family->inner_products[static_cast<size_t>(type)];
   } else if (weights.packed) {
     cut(panels_width(weights, window), kPackedStretchBytes);
@@ -53,13 +61,12 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights,
     columns_ = weights.rows();
     in_place_ = route.family->stream[static_cast<size_t>(type)];
   } else if (lies_across(weights)) {
-    cut(weights.rows(), 128 * kKiB);
-  } else if (rows_ <= 32) {
+    cut(weights.rows(), kStretchBytes);
+  } else if (rows_ <= kMemoryBoundRows) {
     const int64_t width = panels_width(weights, window);
-    cut(width > kPanelWidth ? width : 2 * kStripWidth,
-        256 * kKiB);  // few, long runs, since memory sets the pace
+    cut(width > kPanelWidth ? width : 2 * kStripWidth, 2 * kStretchBytes);
   } else {
-    cut(panels_width(weights, window), 128 * kKiB);
+    cut(panels_width(weights, window), kStretchBytes);
   }
 }
 

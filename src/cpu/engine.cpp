@@ -97,7 +97,9 @@ struct CpuEngine::State {
           memory_of(rows.elements.slice(0, k, rows.rows(), std::min(window.length, rows.k() - k)));
     }
     constexpr int64_t kMostBytes = 256 * kKiB;
-    if (a_memory.bytes() == 0 || a_memory.bytes() > kMostBytes) return b_memory;
+    if (a_memory.bytes() > kMostBytes)
+      a_memory = a_memory.part(0, kMostBytes / static_cast<double>(a_memory.bytes()));
+    if (a_memory.bytes() == 0) return b_memory;
     if (b_memory.bytes() == 0) return a_memory;
     b_memory.then = &a_memory;
     return b_memory;

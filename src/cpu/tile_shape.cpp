@@ -11,6 +11,14 @@ namespace {
 /// The MX block takes K in pairs of blocks.
 constexpr int64_t kWindowUnit = 2 * kMxBlock;
 
+/// Heights, in register tiles, up to which memory sets the pace or comes close.
+constexpr int64_t kFewUnits = 4;
+constexpr int64_t kSeveralUnits = 8;
+
+/// Runs of memory that stream well, and that are only just worth starting.
+constexpr int64_t kLongRunBytes = 4 * kKiB;
+constexpr int64_t kShortRunBytes = kKiB;
+
 class Cutter {
  public:
   Cutter(const Product& product, const Route& route, Share share, int64_t l2_bytes)
@@ -36,8 +44,11 @@ class Cutter {
 
   /// The window decides the bits here, so it depends on nothing but the shape.
   TileShape in_lanes() const {
-    const int64_t rows = std::min(m_, 4 * unit_);
-    return {rows, cols_within(1024, rows), window_for(rows, (n_ > kStripWidth ? 256 : 16) * kKiB)};
+    const int64_t rows = std::min(m_, kFewUnits * unit_);
+    constexpr int64_t kMostColumns = 1024;
+    // Activations that few columns read are used from L1, and the others from L2.
+    const int64_t window_bytes = (n_ > kStripWidth ? 256 : 16) * kKiB;
+    return {rows, cols_within(kMostColumns, rows), window_for(rows, window_bytes)};
   }
 
  private:
@@ -45,7 +56,7 @@ class Cutter {
   /// lines of the output.
   TileShape whole_rows() const {
     const int64_t fitting = cache_ * 3 / 8 / (row_bytes_ + 4 * round_up(n_, kStripWidth));
-    const int64_t most = std::max(std::min(fitting, ceil_div(m_, share_.tiles)), 4 * unit_);
+    const int64_t most = std::max(std::min(fitting, ceil_div(m_, share_.tiles)), kFewUnits * unit_);
     const int64_t count = round_up(ceil_div(m_, most), share_.workers);
     const int64_t rows = round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1);
     return {std::min(m_, rows), n_, k_, true};
@@ -54,11 +65,12 @@ class Cutter {
   /// With few columns, rows are converted by one thread only, and used while they are in cache.
   TileShape narrow() const {
     const int64_t least =
-        std::max(ceil_div(m_, 8 * unit_), std::min(share_.tiles, m_ / (2 * unit_)));
+        std::max(ceil_div(m_, kSeveralUnits * unit_), std::min(share_.tiles, m_ / (2 * unit_)));
     const int64_t count = round_up(least, share_.workers);
     const int64_t rows =
         std::min(m_, round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1));
-    return {rows, n_, window_for(rows, 128 * kKiB)};
+    constexpr int64_t kWindowBytes = 128 * kKiB;
+    return {rows, n_, window_for(rows, kWindowBytes)};
   }
 
   /// Each band of rows reads the weights again, and each column of tiles the rows, unless all of a
@@ -83,8 +95,8 @@ class Cutter {
         static_cast<int64_t>(kCyclesPerTile / cost_of(route_, rows, kPanelWidth, k_));
     if (is_mx(weights_.type()) || !lies_across(weights_)) return panels * kPanelWidth;
     const int64_t run_bytes = streams(route_, weights_, rows) ? 64 * kKiB
-                              : rows <= unit_                 ? 4096
-                              : rows <= 8 * unit_             ? 1024
+                              : rows <= unit_                 ? kLongRunBytes
+                              : rows <= kSeveralUnits * unit_ ? kShortRunBytes
                                                               : 0;
     return std::max(std::max<int64_t>(panels, 2) * kPanelWidth,
                     run_bytes / weights_.elements.unit_bytes());
@@ -96,11 +108,19 @@ class Cutter {
   }
 
   int64_t rows_within(int64_t limit, int64_t col_tiles) const {
-    return even_cut(m_, std::min(limit, ceil_div(m_, ceil_div(share_.tiles, col_tiles))), unit_);
+    // Packing again for a few more rows costs more than spare tiles gain.
+    const int64_t tiles =
+        !weights_.packed && m_ <= kFewUnits * unit_ ? share_.workers : share_.tiles;
+    return even_cut(m_, std::min(limit, ceil_div(m_, ceil_div(tiles, col_tiles))), unit_);
   }
 
   int64_t cols_within(int64_t limit, int64_t rows) const {
-    const int64_t wanted = ceil_div(share_.tiles, ceil_div(m_, rows));
+    int64_t tiles = share_.tiles;
+    if (lies_across(weights_) && m_ <= kFewUnits * unit_) {
+      const int64_t runs = n_ * weights_.elements.unit_bytes() / kShortRunBytes;
+      tiles = std::max(share_.workers, std::min(tiles, runs));
+    }
+    const int64_t wanted = ceil_div(tiles, ceil_div(m_, rows));
     return even_cut(n_, std::min(limit, ceil_div(n_, wanted)), kPanelWidth);
   }
 

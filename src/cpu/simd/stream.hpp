@@ -19,7 +19,12 @@ class WeightStream {
         store(total, (job.accumulate ? load<U32>(total) : U32{}) + offset);
       }
     }
-    b.col_stride == kUnit ? along(job) : across(job);
+    if (b.col_stride == kUnit) return along(job);
+    if constexpr (Dot::kSteps == Dot::kBlockLength && kDepth > 1) {
+      across_widening(job);
+    } else {
+      across(job);
+    }
   }
 
  private:
@@ -35,7 +40,7 @@ class WeightStream {
     for_each_square(job.b.data, job.b.rows, job.b.row_stride, job.b.cols * kUnit,
                     [&](int64_t col, int64_t byte, Square& square) CUBEMM_LAMBDA {
                       transpose(square);
-                      add<kLanes, 1>(job, square, col, byte / 4, words - byte / 4);
+                      add<Decoder, kLanes, 1>(job, square, col, byte / 4, words - byte / 4);
                     });
   }
 
@@ -49,10 +54,28 @@ class WeightStream {
                       for_each_index<kDepth>([&]<int kStrip>() CUBEMM_LAMBDA {
                         const int64_t col = byte / kUnit + kStrip * kLanes;
                         if (col >= job.b.rows) return;
-                        add<kLanes / kDepth, kDepth>(job, square + kStrip, col, k / kDepth,
-                                                     words - k / kDepth);
+                        add<Decoder, kLanes / kDepth, kDepth>(job, square + kStrip, col, k / kDepth,
+                                                              words - k / kDepth);
                       });
                     });
+  }
+
+  /// The same where the dot takes one k at a time, so nothing needs interleaving.
+  [[gnu::noinline]] static void across_widening(const InPlaceJob job) {
+    for_each_square(
+        job.b.data, job.b.cols, job.b.col_stride, job.b.rows * kUnit,
+        [&](int64_t k, int64_t byte, Square& square) CUBEMM_LAMBDA {
+          for (int64_t part = 0; part < kVectorBytes && byte + part < job.b.rows * kUnit;
+               part += kVectorBytes / kDepth) {
+            Square wide;
+            CUBEMM_UNROLL
+            for (int i = 0; i < kLanes; ++i) {
+              wide[i] =
+                  Dot::template widen<kType>(reinterpret_cast<const uint8_t*>(square + i) + part);
+            }
+            add<Decoded, kLanes, 1>(job, wide, (byte + part) / kUnit, k, job.b.cols - k);
+          }
+        });
   }
 
   /// Walks along kLanes memory rows at once, with zeros beyond the edges.
@@ -63,16 +86,19 @@ class WeightStream {
     const int64_t whole_bytes = round_up(bytes, kVectorBytes);
     const uint8_t* ahead = data + kAhead / whole_bytes * kLanes * stride;
     int64_t ahead_byte = kAhead % whole_bytes;
+    const auto fetch_lines = [stride](const uint8_t* line) CUBEMM_LAMBDA {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kLanes; ++i, line += stride) {
+        fetch(line);
+        keep_pointer(line);
+      }
+    };
     for (int64_t first = 0; first < count; first += kLanes, data += kLanes * stride) {
       for (int64_t byte = 0; byte < bytes; byte += kVectorBytes) {
-        const uint8_t* line = ahead + ahead_byte;
-        CUBEMM_UNROLL
-        for (int i = 0; i < kLanes; ++i, line += stride) {
-          fetch(line);
-          keep_pointer(line);
-        }
+        fetch_lines(ahead + ahead_byte);
         ahead_byte += kVectorBytes;
         if (ahead_byte == whole_bytes) {
+          if (stride != bytes) fetch_lines(ahead + bytes - 1);  // an unaligned row has one more
           ahead_byte = 0;
           ahead += kLanes * stride;
         }
@@ -84,11 +110,11 @@ class WeightStream {
   }
 
   /// Adds up to kWords words, kApart apart, to every row's totals at `col`.
-  template <int kWords, int kApart>
+  template <class Chosen, int kWords, int kApart>
   CUBEMM_INLINE static void add(const InPlaceJob& job, const U32* words, int64_t col,
                                 int64_t first_word, int64_t count) {
     const int64_t stride = job.a.row_stride;
-    const uint8_t* a = job.a.data + 4 * Decoder::kParts * first_word;
+    const uint8_t* a = job.a.data + 4 * Chosen::kParts * first_word;
     float* totals = job.totals + col;
     int64_t left = job.rows;
     const auto add_rows = [&]<int kRows, bool kIsWhole>() CUBEMM_LAMBDA {
@@ -98,11 +124,11 @@ class WeightStream {
         for_each_index<kRows>([&]<int kRow>() CUBEMM_LAMBDA {
           sums[kRow] = load<typename Dot::Sum>(totals + kRow * job.totals_stride);
         });
-        for_each_index<kWords * Decoder::kParts>([&]<int kStep>() CUBEMM_LAMBDA {
-          constexpr int kWord = kStep / Decoder::kParts;
+        for_each_index<kWords * Chosen::kParts>([&]<int kStep>() CUBEMM_LAMBDA {
+          constexpr int kWord = kStep / Chosen::kParts;
           if (!kIsWhole && kWord >= count) return;
-          const U32 weights = Decoder::template decode<kStep % Decoder::kParts>(
-              words[kWord * kApart] ^ kFlip, U32{});
+          const U32 weights =
+              Chosen::template decode<kStep % Chosen::kParts>(words[kWord * kApart] ^ kFlip, U32{});
           for_each_index<kRows>([&]<int kRow>() CUBEMM_LAMBDA {
             Dot::add(sums[kRow], weights,
                      splat<U32>(load<uint32_t>(a + kRow * stride + 4 * kStep)));
