@@ -51,6 +51,7 @@ struct CpuEngine::State {
   std::optional<DType> activations;
   SumOrder order = SumOrder::kSequential;
   Route route{};
+  RowAccess access = RowAccess::kStrided;
 
   StagedRows a;
   Operand weights;  // of the first walk
@@ -90,7 +91,7 @@ struct CpuEngine::State {
                                (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
       if (!stay_cached) b_memory = walk.stretch_at(next, 0, k);
       if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
-          stays_in_place(route, order, rows, window)) {
+          stays_in_place(route, access, rows, window)) {
         return b_memory;
       }
       a_memory =
@@ -160,8 +161,11 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
     fail("the sums are in lanes; expected dense operands, and weights with contiguous rows");
   }
   state.b_range = is_mx(tile.b.type()) ? ExponentRange{} : kDenseWeights;
-  const bool writes_directly = !is_in_lanes && needs_no_epilogue(state.route, tile) &&
-                               !streams(state.route, tile.b, tile.m());
+  state.access = is_in_lanes                                     ? RowAccess::kPadded
+                 : streams(state.route, state.weights, tile.m()) ? RowAccess::kContiguous
+                                                                 : RowAccess::kStrided;
+  const bool writes_directly =
+      state.access == RowAccess::kStrided && needs_no_epilogue(state.route, tile);
   // MX register tiles may reach to the end of their panel.
   state.direct_columns = !writes_directly       ? 0
                          : is_mx(tile.b.type()) ? tile.n() & -kPanelWidth
@@ -181,7 +185,7 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
 }
 
 CpuEngine::StagedA CpuEngine::stage_a(int /*slot*/, const Product& tile, Window window) {
-  state_->a.stage(state_->route, state_->order, tile.a, window);
+  state_->a.stage(state_->route, state_->access, tile.a, window);
   return {window};
 }
 

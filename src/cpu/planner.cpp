@@ -83,6 +83,9 @@ BatchedPlan plan_batched(const Product& batch, int64_t repeats, const Machine& m
         round_up(cols, kStripWidth) * storage_bytes(batch.b.type(), batch.k()) / 2;
     stack_height = std::max<int64_t>(std::min(kStackBytes / bytes, count / tiles), 1);
   }
+  const int64_t operand_bytes = storage_bytes(batch.a.type(), batch.m() * batch.k()) +
+                                storage_bytes(batch.b.type(), batch.n() * batch.k());
+  const bool fits_cache = operand_bytes <= machine.l2_bytes / ceil_div(count, workers);
   const auto m = static_cast<uint32_t>(rows);
   const auto n = static_cast<uint32_t>(cols);
   const auto k = static_cast<uint32_t>(window);
@@ -91,7 +94,8 @@ BatchedPlan plan_batched(const Product& batch, int64_t repeats, const Machine& m
            keeps_weights         ? FullLoad::kB
            : window >= batch.k() ? FullLoad::kA
                                  : FullLoad::kNone,
-           stack_height},
+           stack_height,
+           stack_height == 1 || !fits_cache},
           workers,
           order};
 }

@@ -6,8 +6,8 @@
 
 namespace cubemm::cpu {
 
-bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window window) {
-  if (order == SumOrder::kInLanes || !route.is_dense() || a.row_index != nullptr ||
+bool stays_in_place(const Route& route, RowAccess access, const Operand& a, Window window) {
+  if (access == RowAccess::kPadded || !route.is_dense() || a.row_index != nullptr ||
       a.type() != route.family->native ||
       window.length * bit_width(route.pairing.weights) % 32 != 0) {
     return false;
@@ -15,7 +15,7 @@ bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window
   if (has_contiguous_rows(a)) return true;
   // With each k in a cache line of its own, only so many stay in L1, and fewer if they are far
   // apart.
-  return a.type() == DType::kFloat32 &&
+  return access == RowAccess::kStrided && a.type() == DType::kFloat32 &&
          window.length <= (std::abs(a.elements.col_stride) <= 512 ? 256 : 64);
 }
 
@@ -35,10 +35,10 @@ ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window win
   return range;
 }
 
-void StagedRows::stage(const Route& route, SumOrder order, const Operand& a, Window window) {
+void StagedRows::stage(const Route& route, RowAccess access, const Operand& a, Window window) {
   constexpr int64_t kWordBytes = 4;
   const ConstView& elements = a.elements;
-  if (stays_in_place(route, order, a, window)) {
+  if (stays_in_place(route, access, a, window)) {
     activations_ = {elements.at(0, window.first), elements.row_stride,
                     kWordBytes / elements.unit_bytes() * elements.col_stride,
                     elements.group_stride};

@@ -9,8 +9,11 @@
 
 namespace cubemm::cpu {
 
+/// What a kernel needs of its rows: inner products whole vectors, and streams contiguous elements.
+enum class RowAccess : uint8_t { kPadded, kContiguous, kStrided };
+
 /// Whether the kernels can read these activations where they lie.
-bool stays_in_place(const Route& route, SumOrder order, const Operand& a, Window window);
+bool stays_in_place(const Route& route, RowAccess access, const Operand& a, Window window);
 
 /// Converts a window of the rows for a route that is not dense, and returns their range.
 ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to);
@@ -18,7 +21,7 @@ ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window win
 class StagedRows {
  public:
   /// Takes one K window. The range covers every window since the one at k = 0.
-  void stage(const Route& route, SumOrder order, const Operand& a, Window window);
+  void stage(const Route& route, RowAccess access, const Operand& a, Window window);
 
   const Activations& activations() const { return activations_; }
   /// Where anything has scales.

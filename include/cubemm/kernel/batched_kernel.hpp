@@ -15,6 +15,8 @@ struct BatchedTiling {
   FullLoad full_load = FullLoad::kNone;
   /// Products in one tile. Small ones would otherwise cost less than handing them out.
   int64_t stack_height = 1;
+  /// Tells the engine of each next tile, which only costs time if the operands are in cache.
+  bool looks_ahead = true;
 };
 
 class BatchedKernel {
@@ -36,7 +38,9 @@ class BatchedKernel {
     BlockMmadBasic<E> block(engine, tiling_.full_load);
     block.Init(batch_.k(), tiling_.block);
     while (const auto claimed = queue.claim(block_index)) {
-      if (claimed->begin + 1 < claimed->end) engine.look_ahead(slice(claimed->begin + 1));
+      if (tiling_.looks_ahead && claimed->begin + 1 < claimed->end) {
+        engine.look_ahead(slice(claimed->begin + 1));
+      }
       block(slice(claimed->begin));
     }
   }

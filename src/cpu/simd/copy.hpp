@@ -23,9 +23,10 @@ CUBEMM_INLINE auto load_pieces(const uint8_t* from, int64_t stride) {
 }
 
 /// Transposes as many rows of 16 bytes as the vector has lanes. Loads put the pieces in place.
+/// Only the first `kept` rows of the result are stored.
 template <class Vector>
 CUBEMM_INLINE void transpose_block(const uint8_t* from, int64_t from_stride, uint8_t* to,
-                                   int64_t to_stride) {
+                                   int64_t to_stride, int64_t kept) {
   constexpr int kRows = kPieceLength<Vector>;
   Vector rows[kRows];
   CUBEMM_UNROLL
@@ -35,32 +36,44 @@ CUBEMM_INLINE void transpose_block(const uint8_t* from, int64_t from_stride, uin
   }
   transpose_pieces(rows);
   CUBEMM_UNROLL
-  for (int i = 0; i < kRows; ++i, to += to_stride) store(to, rows[i]);
+  for (int i = 0; i < kRows; ++i, to += to_stride) {
+    if (i < kept) store(to, rows[i]);
+  }
 }
 
 /// `from` has contiguous columns, and `to` contiguous rows. The last blocks overlap the others.
+/// Returns the columns that it has done.
 template <class Vector>
-CUBEMM_INLINE bool transpose_matrix(const ConstView& from, const View& to) {
+CUBEMM_INLINE int64_t transpose_matrix(const ConstView& from, const View& to) {
   constexpr int64_t kHeight = kPieceLength<Vector>;
   constexpr int64_t kWidth = kLengthOf<Vector>;
   constexpr int64_t kUnit = sizeof(Vector) / kWidth;
-  if (to.rows < kHeight || to.cols < kWidth) return false;
+  const auto transpose_at = [&](int64_t row, int64_t col, int64_t kept) CUBEMM_LAMBDA {
+    transpose_block<Vector>(from.data + col * from.col_stride + row * kUnit, from.col_stride,
+                            to.data + row * to.row_stride + col * kUnit, to.row_stride, kept);
+  };
+  if (to.rows < kHeight) {
+    // A short column's piece takes in the columns after it, as long as there are some.
+    int64_t col = 0;
+    if (from.col_stride != to.rows * kUnit) return 0;
+    for (; (to.cols - col - kWidth + 1) * to.rows >= kHeight; col += kWidth)
+      transpose_at(0, col, to.rows);
+    return col;
+  }
+  if (to.cols < kWidth) return 0;
   // Runs along the side whose lines are further apart, so that each of its pages is visited once.
   const bool by_columns =
       max(from.col_stride, -from.col_stride) > max(to.row_stride, -to.row_stride);
   // A band is a whole cache line of the source.
   const int64_t band = by_columns ? to.rows : 4 * kHeight;
   for (int64_t first = 0; first < to.rows; first += band) {
-    for (int64_t next_col = 0; next_col < to.cols; next_col += kWidth) {
-      for (int64_t next_row = first; next_row < min(first + band, to.rows); next_row += kHeight) {
-        const int64_t row = min(next_row, to.rows - kHeight);
-        const int64_t col = min(next_col, to.cols - kWidth);
-        transpose_block<Vector>(from.data + col * from.col_stride + row * kUnit, from.col_stride,
-                                to.data + row * to.row_stride + col * kUnit, to.row_stride);
+    for (int64_t col = 0; col < to.cols; col += kWidth) {
+      for (int64_t row = first; row < min(first + band, to.rows); row += kHeight) {
+        transpose_at(min(row, to.rows - kHeight), min(col, to.cols - kWidth), kHeight);
       }
     }
   }
-  return true;
+  return to.cols;
 }
 
 template <class Unit>
@@ -80,8 +93,9 @@ void copy_units(ConstView from, View to) {
   }
   for (int64_t group = 0; group < to.groups;
        ++group, from.data += from.group_stride, to.data += to.group_stride) {
-    if (is_transpose && (transpose_matrix<Long>(from, to) || transpose_matrix<Short>(from, to)))
-      continue;
+    int64_t done = is_transpose ? transpose_matrix<Long>(from, to) : 0;
+    if (is_transpose && done == 0) done = transpose_matrix<Short>(from, to);
+    if (done == to.cols) continue;
     for (int64_t row = 0; row < to.rows; ++row) {
       const uint8_t* source = from.data + row * from.row_stride;
       uint8_t* target = to.data + row * to.row_stride;
@@ -89,7 +103,7 @@ void copy_units(ConstView from, View to) {
         std::memcpy(target, source, to.cols * kUnit);
         continue;
       }
-      for (int64_t col = 0; col < to.cols; ++col) {
+      for (int64_t col = done; col < to.cols; ++col) {
         store(target + col * to.col_stride, load<Unit>(source + col * from.col_stride));
       }
     }

@@ -225,25 +225,26 @@ ExponentRange pack_mx(const PackJob& job) {
   const PanelLayout layout(kFormat, job.elements.rows, k);
   const int64_t columns = layout.word_stride / 4;
   ExponentRange range;
-  for_each_panel(job, layout, blocks * kWords,
-                 [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) {
-                   const WordRows<kWords> words{panel + layout.codes, layout.word_stride, columns,
-                                                blocks * kWords, 0};
-                   pack_codes(rows, words, ahead);
-                   if (kWords == 4 && k % 2 != 0) {
-                     // The last byte's high nibble lies past K and may hold anything.
-                     uint8_t* last = words.at(k / 8);
-                     for (int64_t col = 0; col < columns; col += kLanes) {
-                       store(last + 4 * col, load<U32>(last + 4 * col) & ~(0xf0U << k / 2 % 4 * 8));
-                     }
-                   }
-                   if (first == 0) fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
-                   ConstView scales = job.scales;
-                   scales.data += first * scales.row_stride;
-                   scales.rows = rows.rows;
-                   pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
-                   range.include(PanelSurvey<kFormat>(panel, layout, blocks).run());
-                 });
+  for_each_panel(
+      job, layout, blocks * kWords,
+      [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) CUBEMM_LAMBDA {
+        const WordRows<kWords> words{panel + layout.codes, layout.word_stride, columns,
+                                     blocks * kWords, 0};
+        pack_codes(rows, words, ahead);
+        if (kWords == 4 && k % 2 != 0) {
+          // The last byte's high nibble lies past K and may hold anything.
+          uint8_t* last = words.at(k / 8);
+          for (int64_t col = 0; col < columns; col += kLanes) {
+            store(last + 4 * col, load<U32>(last + 4 * col) & ~(0xf0U << k / 2 % 4 * 8));
+          }
+        }
+        if (first == 0) fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
+        ConstView scales = job.scales;
+        scales.data += first * scales.row_stride;
+        scales.rows = rows.rows;
+        pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
+        range.include(PanelSurvey<kFormat>(panel, layout, blocks).run());
+      });
   return range;
 }
 
@@ -252,12 +253,13 @@ inline void pack_dense(const PackJob& job) {
   const PanelLayout layout(type, job.elements.rows, job.elements.cols);
   const int64_t count = PanelLayout::word_count(type, job.elements.cols);
   for_each_panel(job, layout, count,
-                 [&](int64_t /*first*/, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) {
-                   pack_codes<0>(rows,
-                                 {panel, layout.word_stride, round_up(rows.rows, kStripWidth),
-                                  count, type == DType::kInt8 ? kInt8Flip : 0},
-                                 ahead);
-                 });
+                 [&](int64_t /*first*/, const ConstView& rows, uint8_t* panel, Prefetcher& ahead)
+                     CUBEMM_LAMBDA {
+                       pack_codes<0>(rows,
+                                     {panel, layout.word_stride, round_up(rows.rows, kStripWidth),
+                                      count, type == DType::kInt8 ? kInt8Flip : 0},
+                                     ahead);
+                     });
 }
 
 inline ExponentRange pack_panel(const PackJob& job) {
