@@ -79,7 +79,6 @@ void expect_every_tile(DType x_type, DType w_type) {
   for_each_isa([&] {
     for (const int64_t rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 33}) {
       for (const int64_t cols : {67, 35}) {
-        if (cols < 67 && is_mx(w_type)) continue;  // they have no narrow tiles
         const Matrix y(is_integer ? DType::kInt32 : DType::kFloat32, rows, cols);
         linear(Operand(x).slice_rows(0, rows), Operand(packed).slice_rows(0, cols), y.view());
         ASSERT_TRUE(expected.matches(y.view()));

@@ -20,6 +20,27 @@ TEST(Linear, AnyRowsOfPackedWeights) {
   }
 }
 
+TEST(Linear, RowsOfPackedWeightsThatSpanSeveralStretches) {
+  // With a short K, a stretch is several panels. The last panel here is narrow.
+  for (const DType type : {DType::kE2M1, DType::kE4M3, DType::kMxInt8, DType::kBFloat16}) {
+    const Matrix w = Matrix::random(type, 1110, 9);
+    const PackedWeights packed = pack(w);
+    for (const auto& [x_type, rows] :
+         {std::pair{DType::kBFloat16, 2}, {DType::kE2M1, 7}, {DType::kFloat32, 33}}) {
+      const Matrix x = Matrix::random(x_type, rows, 9);
+      for_each_isa([&] {
+        for (const auto& [first, count] : {std::pair{17, 1093}, {63, 130}, {128, 900}}) {
+          const Matrix y(DType::kBFloat16, x.view().rows, count);
+          const Matrix from_packed(DType::kBFloat16, x.view().rows, count);
+          linear(x, Operand(w).slice_rows(first, count), y.view());
+          linear(x, Operand(packed).slice_rows(first, count), from_packed.view());
+          EXPECT_TRUE(y == from_packed) << name_of(type) << " from " << first;
+        }
+      });
+    }
+  }
+}
+
 TEST(Linear, GroupsOfCheckpointBytes) {
   const std::vector<uint8_t> codes{0x21, 0x43, 0x22, 0x22};  // 0.5 1 1.5 2, and 1 1 1 1
   const std::vector<uint8_t> scales{127, 128};

@@ -254,6 +254,18 @@ def test_a_token_has_the_same_bits_anywhere(rng, activation, kind, activations, 
             assert_same_bits(y, expected[rows])
 
 
+@pytest.mark.parametrize("activations", [None, "mxfp8"])
+@pytest.mark.parametrize(("tokens", "hidden", "inner"), [(9, 1100, 40), (400, 130, 40)])
+def test_out_may_be_x_among_strips_and_separate_batches(rng, activations, tokens, hidden, inner):
+    layer = cubemm.MoE(**experts(rng, 3, hidden, inner), activations=activations)
+    x, choices = random_x(rng, (tokens, hidden), bfloat16), routing(rng, tokens, 3, 3)
+    expected = layer(x, *choices)
+    for threads in (1, 2, 3):
+        cubemm.set_num_threads(threads)
+        both = layouts.odd_strides(x)
+        assert_same_bits(layer(both, *choices, out=both), expected)
+
+
 def test_strips_keep_their_sums_between_passes(rng):
     parts = packed(experts(rng, 4, 260, 250))
     x, (ids, weights) = random_x(rng, (600, 260), np.float32), routing(rng, 600, 4, 40)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cubemm
+from layouts import before_a_guard_page
 from oracle import (
     FLOATS,
     FORMATS,
@@ -44,6 +45,23 @@ def test_scales_far_apart_in_one_row(rng, fmt, dtype):
         y = both_layouts(x, w)
         assert_within_contract(y, x, w)
         assert_same_bits(np.vstack([cubemm.linear(row, w, out_dtype=np.float32) for row in x]), y)
+
+
+@pytest.mark.parametrize("w_kind", ["mxfp4", "mxfp8", "mxint8", bfloat16])
+@pytest.mark.parametrize("out_dtype", [np.float32, bfloat16])
+@pytest.mark.parametrize("scale", [0, 127, 215, 255])
+def test_one_extreme_scale_in_a_wide_product(rng, w_kind, out_dtype, scale):
+    """Kernels write whole panels of contiguous rows themselves, before they know of that scale."""
+    for name, row in [("x", 3), ("w", 600), ("w", 1099)]:
+        operands = {"x": random_mx(rng, (5, 33), "mxfp4"), "w": random_x(rng, (1100, 33), w_kind)}
+        if isinstance(operands[name], cubemm.MXTensor):
+            operands[name].scales[row] = scale
+        x, w = operands.values()
+        apart = cubemm.linear(x, w, out=np.empty((1100, 5), out_dtype).T)
+        assert_within_contract(apart, x, w)
+        for weights in (w, cubemm.pack(w)):
+            y = cubemm.linear(x, weights, out=before_a_guard_page(np.ones((5, 1100), out_dtype)))
+            np.testing.assert_array_equal(values_of(y), values_of(apart))
 
 
 @pytest.mark.parametrize("w_format", FORMATS)
