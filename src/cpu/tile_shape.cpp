@@ -36,9 +36,8 @@ class Cutter {
     if (m_ >= unit_ * share_.workers && packs_whole(weights_, m_ / share_.workers)) {
       return whole_rows();
     }
-    const bool is_costly = route_.pairing.rounding || is_mx(route_.pairing.source);
     const bool converting_dominates =
-        is_costly && n_ <= 8 * kPanelWidth && m_ >= 2 * unit_ * share_.workers;
+        is_costly_ && n_ <= 8 * kPanelWidth && m_ >= 2 * unit_ * share_.workers;
     return n_ <= kPanelWidth || converting_dominates ? narrow() : bands();
   }
 
@@ -64,12 +63,13 @@ class Cutter {
 
   /// With few columns, rows are converted by one thread only, and used while they are in cache.
   TileShape narrow() const {
-    const int64_t least =
-        std::max(ceil_div(m_, kSeveralUnits * unit_), std::min(share_.tiles, m_ / (2 * unit_)));
+    constexpr int64_t kWindowBytes = 128 * kKiB;
+    const int64_t fitting = kWindowBytes / (row_bytes_ + 4 * round_up(n_, kPanelWidth));
+    const int64_t most = std::max(kSeveralUnits, fitting / unit_) * unit_;
+    const int64_t least = std::max(ceil_div(m_, most), std::min(share_.tiles, m_ / (2 * unit_)));
     const int64_t count = round_up(least, share_.workers);
     const int64_t rows =
         std::min(m_, round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1));
-    constexpr int64_t kWindowBytes = 128 * kKiB;
     return {rows, n_, window_for(rows, kWindowBytes)};
   }
 
@@ -81,7 +81,11 @@ class Cutter {
     // The rows over which fetching and packing the weights cost a few percent.
     const int64_t amortising = weights_.packed ? 144 : is_mx(weights_.type()) ? 192 : 576;
     const int64_t cached = std::min(cache_ * 5 / 8 / row_bytes_, kMostCachedRows);
-    const int64_t rows = rows_within(std::max(cached, amortising), ceil_div(n_, kPanelWidth));
+    int64_t most = std::max(cached, amortising);
+    if (const int64_t kept = kMostBandBytes / row_bytes_; is_costly_ && kept >= kFewUnits * unit_) {
+      most = std::min(most, kept);
+    }
+    const int64_t rows = rows_within(most, ceil_div(n_, kPanelWidth));
     if (rows * row_bytes_ > kMostBandBytes) {
       return {rows, cols_within(8 * kPanelWidth, rows), window_for(rows, cache_ * 3 / 8)};
     }
@@ -133,6 +137,7 @@ class Cutter {
   int64_t k_;
   int64_t row_bytes_ = route_.row_bytes(k_);
   int64_t unit_ = route_.family->row_unit;
+  bool is_costly_ = route_.pairing.rounding || is_mx(route_.pairing.source);  // to convert
 };
 
 }  // namespace

@@ -120,18 +120,16 @@ class Batch {
     const int64_t places = std::min<int64_t>(routing_.starts.back(),
                                              1 + pass_bytes / std::max<int64_t>(place_bytes, 1));
     has_one_pass_ = places == routing_.starts.back();
-    const int64_t width = strip_ != 0 ? strip_ : hidden;
-    const int64_t strips = ceil_div(hidden, width);
 
     scratch_.add(inner_, inner_type, 1, places, intermediate);
     scratch_.add(outputs_, DType::kFloat32, 1, places, outputs);
     // With one pass a strip's sums are finished at once, and its thread can reuse their memory.
-    scratch_.add(sums_, DType::kFloat32,
-                 has_one_pass_ ? std::min<int64_t>(strips, threads_) : strips, tokens_.count(),
-                 width);
+    scratch_.add(sums_, DType::kFloat32, 1, tokens_.count(),
+                 strip_ != 0 && has_one_pass_ ? std::min(hidden, threads_ * strip_) : hidden);
     if (rounding) {
-      if (rounding != tokens_.x.type())
+      if (rounding != tokens_.x.type()) {
         rounded_x_.add_to(scratch_, *rounding, tokens_.count(), hidden);
+      }
       rounded_inner_.add_to(scratch_, *rounding, places, intermediate);
     }
     scratch_.allocate();
@@ -192,7 +190,11 @@ class Batch {
     for_each_task(strips, threads_, [&](int worker, int64_t strip) {
       const int64_t col = strip * strip_;
       const View out = tokens_.out.slice(0, col, tokens_.count(), std::min(strip_, hidden - col));
-      const View sums = sums_.group(has_one_pass_ ? worker : strip).slice(0, 0, out.rows, out.cols);
+      // Each strip's sums are one run of memory.
+      uint8_t* memory = sums_.data + (has_one_pass_ ? worker : strip) * out.rows *
+                                         padded_bytes(DType::kFloat32, strip_);
+      View sums = view(memory, DType::kFloat32, 1, out.rows, round_up(out.cols, kMxBlock));
+      sums.cols = out.cols;
       add_up(pass, sums, out, [&] {
         multiply(pass, 1, [&](int64_t expert, int64_t place, int64_t rows) {
           Product product = down_product(inner.slice_rows(place - pass.first, rows), expert, col,
@@ -241,7 +243,7 @@ class Batch {
   View inner_;  // [places of a pass, I]
   Rounded rounded_inner_;
   View outputs_;  // [places of a pass, H], without strips
-  View sums_;     // [strips, tokens, their columns]
+  View sums_;     // [tokens, H], or the memory for strips of that
 };
 
 }  // namespace

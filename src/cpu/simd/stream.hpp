@@ -62,6 +62,8 @@ class WeightStream {
 
   /// The same where the dot takes one k at a time, so nothing needs interleaving.
   [[gnu::noinline]] static void across_widening(const InPlaceJob job) {
+    // Other kernels add the zero that pads a word, which turns a sum of -0 into +0.
+    const int64_t count = round_up(job.b.cols, kDepth);
     for_each_square(
         job.b.data, job.b.cols, job.b.col_stride, job.b.rows * kUnit,
         [&](int64_t k, int64_t byte, Square& square) CUBEMM_LAMBDA {
@@ -73,7 +75,7 @@ class WeightStream {
               wide[i] =
                   Dot::template widen<kType>(reinterpret_cast<const uint8_t*>(square + i) + part);
             }
-            add<Decoded, kLanes, 1>(job, wide, (byte + part) / kUnit, k, job.b.cols - k);
+            add<Decoded, kLanes, 1>(job, wide, (byte + part) / kUnit, k, count - k);
           }
         });
   }
