@@ -77,6 +77,18 @@ assert x[-1, -1] == 4 * 32 * 2048**2
     assert int(run_python(PRELUDE + program)) < 100 * MIB
 
 
+def test_a_narrow_last_strip_takes_only_its_own_scratch(run_python):
+    program = """
+cubemm.set_num_threads(1)
+layer = cubemm.MoE(weights(2, 128, 288), weights(2, 288, 64))
+x, shares = ones(55_000, 288), ones(55_000, 4)
+ids = np.arange(shares.size).reshape(shares.shape) % 2
+print(peak(lambda: layer(x, ids, shares, out=x)))
+assert x[-1, -1] == 4 * 64 * 288**2
+"""
+    assert int(run_python(PRELUDE + program)) < 100 * MIB
+
+
 def test_a_failed_allocation_leaves_the_library_usable(run_python):
     program = """
 import resource

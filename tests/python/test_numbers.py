@@ -177,6 +177,11 @@ def test_scratch_leaks_nothing(rng):
         assert_within_contract(y, x, w, activations=activations)
 
 
+def test_the_sign_of_an_underflow_is_the_same_in_any_layout():
+    x, w = np.full((1, 33), -1e-30, np.float32), np.full((1024, 33), 1e-30, bfloat16)
+    assert_same_bits(both_layouts(x, np.asfortranarray(w)), both_layouts(x, w))
+
+
 def test_nibble_order():
     w = cubemm.MXTensor(np.array([[0x21, 0x43]], np.uint8), np.array([[127]], np.uint8), "mxfp4")
     assert w.dequantize().tolist() == [[0.5, 1, 1.5, 2]]
