@@ -91,6 +91,7 @@ struct SmallFloatEncoder {
     const auto small = as<U32>(min(magnitude, splat<I16>(bits_of(kEvenCodes))));
     constexpr uint32_t kUnits =
         (kFirstBinade - kElement.mantissa_bits + kFloatMantissaBits) * kFloatUnit;
+    // Its low half takes away the exponent that `low` leaves in the high half of the codes.
     constexpr uint32_t kCancelling = kUnits + 0x10000 - (kUnits >> 16);
     const F32 low = as<F32>(small << 16) + as<float>(kUnits);
     const F32 high = as<F32>(small & 0xffff0000) + as<float>(kCancelling);
