@@ -34,7 +34,7 @@ bool streams(const Route& route, const Operand& weights, int64_t rows) {
   // Streams multiply more slowly, and decode their words again for each few rows.
   const int step = route.family->step_length;
   const bool is_across = lies_across(weights);
-  const bool decodes = step * bit_width(weights.type()) < 32 && !(is_across && step == 1);
+  const bool decodes = step * bit_width(weights.type()) < 32 && (step > 1 || !is_across);
   const int64_t most_rows = !decodes ? route.family->row_unit + 2 : is_across ? 5 : 8;
   return rows <= most_rows && (has_contiguous_rows(weights) || is_across) &&
          !is_mx(weights.type()) && !packs_whole(weights, rows);

@@ -8,6 +8,7 @@
 #include "cpu/dense_walk.hpp"
 #include "cpu/mx_walk.hpp"
 #include "cpu/staged_rows.hpp"
+#include "cpu/upcoming.hpp"
 #include "cubemm/core/error.hpp"
 
 namespace cubemm::cpu {
@@ -63,47 +64,10 @@ struct CpuEngine::State {
   int64_t matrix_totals = 0;
   int64_t direct_columns = 0;  // the first ones, which the kernels write to the output
 
-  bool has_next = false;
-  Operand next_a;
-  Operand next_b;
-  Lookahead a_memory;
+  Upcoming upcoming;
 
   float* totals_of(int matrix) const {
     return reinterpret_cast<float*>(totals.data()) + matrix * matrix_totals;
-  }
-
-  /// What to fetch at the end of a window: the next weights, and then the next activations.
-  template <class Walk>
-  Lookahead after(const Walk& walk, const Product& tile, Window window) {
-    const int64_t end = window.first + window.length;
-    const bool is_last = end == tile.k();
-    if (is_last && !has_next) return {};
-    const int64_t k = is_last ? 0 : end;
-    const Operand& rows = is_last ? next_a : tile.a;
-    const Operand& next = is_last ? next_b : weights;
-    Lookahead b_memory;
-    if (tile.c.groups > 1) {
-      if (!is_last || next.packed) return {};
-      b_memory = memory_of_stack(next.elements);
-      a_memory = memory_of_stack(rows.elements);
-    } else {
-      const bool stay_cached = is_last && next == weights &&
-                               (weights.rows() <= kPanelWidth || packs_whole(weights, tile.m()));
-      if (!stay_cached) b_memory = walk.stretch_at(next, 0, k);
-      if (rows.row_index != nullptr || (is_last && rows == tile.a) ||
-          stays_in_place(route, access, rows, window)) {
-        return b_memory;
-      }
-      a_memory =
-          memory_of(rows.elements.slice(0, k, rows.rows(), std::min(window.length, rows.k() - k)));
-    }
-    constexpr int64_t kMostBytes = 256 * kKiB;
-    if (a_memory.bytes() > kMostBytes)
-      a_memory = a_memory.part(0, kMostBytes / static_cast<double>(a_memory.bytes()));
-    if (a_memory.bytes() == 0) return b_memory;
-    if (b_memory.bytes() == 0) return a_memory;
-    b_memory.then = &a_memory;
-    return b_memory;
   }
 
   template <class Walk>
@@ -122,7 +86,7 @@ struct CpuEngine::State {
       job.weights = &up;
       job.totals = totals_of(1);
     }
-    job.after = after(walk, tile, window);
+    job.after = upcoming.after(walk, route, access, tile.a, weights, window);
     // The hardware keeps up with rows that the kernels write one after the other.
     const bool is_one_run =
         route.is_dense() && tile.c.row_stride == direct_columns * tile.c.col_stride;
@@ -145,7 +109,7 @@ CpuEngine::CpuEngine(std::optional<DType> activations, SumOrder order)
   state_->isa = &instruction_set();
   state_->activations = activations;
   state_->order = order;
-  state_->has_next = false;
+  state_->upcoming.forget();
 }
 
 CpuEngine::~CpuEngine() { idle_state() = std::move(state_); }
@@ -211,7 +175,7 @@ void CpuEngine::multiply_window(const Product& tile, Window window) {
 
 void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
   State& state = *state_;
-  state.has_next = false;
+  state.upcoming.forget();
   const Route& route = state.route;
   const bool is_at_risk = !route.is_dense() && needs_care(state.a.range(), state.b_range);
   if (const int64_t done = std::exchange(state.direct_columns, 0); done != 0) {
@@ -240,9 +204,7 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
 }
 
 void CpuEngine::look_ahead(const Product& tile) {
-  state_->has_next = true;
-  state_->next_a = tile.a;
-  state_->next_b = first_walk_of(tile);
+  state_->upcoming.expect(tile.a, first_walk_of(tile));
 }
 
 }  // namespace cubemm::cpu

@@ -33,8 +33,8 @@ struct Rounded {
 
   void add_to(ScratchRows& scratch, DType format, int64_t rows, int64_t cols) {
     is_used = true;
-    scratch.add(elements, format, 1, rows, cols);
-    scratch.add(scales, scale_type(format), 1, rows, block_count(cols), 1);
+    scratch.add(elements, format, rows, cols);
+    scratch.add(scales, scale_type(format), rows, block_count(cols), 1);
   }
 
   /// Fills the first rows, unless `x` needs no rounding.
@@ -121,10 +121,10 @@ class Batch {
                                              1 + pass_bytes / std::max<int64_t>(place_bytes, 1));
     has_one_pass_ = places == routing_.starts.back();
 
-    scratch_.add(inner_, inner_type, 1, places, intermediate);
-    scratch_.add(outputs_, DType::kFloat32, 1, places, outputs);
+    scratch_.add(inner_, inner_type, places, intermediate);
+    scratch_.add(outputs_, DType::kFloat32, places, outputs);
     // With one pass a strip's sums are finished at once, and its thread can reuse their memory.
-    scratch_.add(sums_, DType::kFloat32, 1, tokens_.count(),
+    scratch_.add(sums_, DType::kFloat32, tokens_.count(),
                  strip_ != 0 && has_one_pass_ ? std::min(hidden, threads_ * strip_) : hidden);
     if (rounding) {
       if (rounding != tokens_.x.type()) {
@@ -193,8 +193,7 @@ class Batch {
       // Each strip's sums are one run of memory.
       uint8_t* memory = sums_.data + (has_one_pass_ ? worker : strip) * out.rows *
                                          padded_bytes(DType::kFloat32, strip_);
-      View sums = view(memory, DType::kFloat32, 1, out.rows, round_up(out.cols, kMxBlock));
-      sums.cols = out.cols;
+      const View sums = padded_rows(memory, DType::kFloat32, out.rows, out.cols);
       add_up(pass, sums, out, [&] {
         multiply(pass, 1, [&](int64_t expert, int64_t place, int64_t rows) {
           Product product = down_product(inner.slice_rows(place - pass.first, rows), expert, col,

@@ -6,8 +6,15 @@
 
 #include "cpu/panel.hpp"
 #include "cubemm/core/buffer.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm {
+
+/// Contiguous rows, each padded to a multiple of `unit` elements.
+inline View padded_rows(uint8_t* memory, DType type, int64_t rows, int64_t cols,
+                        int64_t unit = kMxBlock) {
+  return view(memory, type, 1, rows, round_up(cols, unit)).slice(0, 0, rows, cols);
+}
 
 /// A thread keeps the memory for its next call: mapping it afresh can cost more than filling it.
 class ScratchRows {
@@ -17,13 +24,11 @@ class ScratchRows {
   ScratchRows(const ScratchRows&) = delete;
   ScratchRows& operator=(const ScratchRows&) = delete;
 
-  /// Gives `rows` its shape, with each row padded to a multiple of `unit` elements.
-  void add(View& rows, DType type, int64_t groups, int64_t count, int64_t cols,
-           int64_t unit = kMxBlock) {
-    rows = view(memory_.data(), type, groups, count, round_up(cols, unit));
-    rows.cols = cols;
+  /// Gives `rows` the shape of padded_rows.
+  void add(View& rows, DType type, int64_t count, int64_t cols, int64_t unit = kMxBlock) {
+    rows = padded_rows(memory_.data(), type, count, cols, unit);
     offsets_.emplace_back(&rows, bytes_);
-    bytes_ += round_up(groups * rows.group_stride, cpu::kCacheLine);
+    bytes_ += round_up(count * rows.row_stride, cpu::kCacheLine);
   }
 
   /// Gives each of them its memory.

@@ -19,9 +19,11 @@
 namespace cubemm::cpu {
 namespace {
 
-template <class Self, int kPartCount, bool kScaled = true>
+/// Decoders have only static members, and are never constructed but to name their type.
+template <class PlainDecoder, int kPartCount, bool kScaled = true>
+// NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility)
 struct DecoderDefaults {
-  using Plain = Self;
+  using Plain = PlainDecoder;
   static constexpr int kParts = kPartCount;
   static constexpr bool kHasScales = kScaled;
   static constexpr bool kDefersScale = false;
