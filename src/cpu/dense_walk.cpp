@@ -35,7 +35,7 @@ bool streams(const Route& route, const Operand& weights, int64_t rows) {
   const int step = route.family->step_length;
   const bool is_across = lies_across(weights);
   const bool decodes = step * bit_width(weights.type()) < 32 && (step > 1 || !is_across);
-  const int64_t most_rows = !decodes ? route.family->row_unit + 2 : is_across ? 5 : 8;
+  const int64_t most_rows = decodes ? 5 : route.family->row_unit + 2;
   return rows <= most_rows && (has_contiguous_rows(weights) || is_across) &&
          !is_mx(weights.type()) && !packs_whole(weights, rows);
 }
