@@ -110,7 +110,8 @@ struct Int8Dot : DotDefaults {
   static constexpr int kSteps = kMxBlock / 4;
   static constexpr int kBlockBytes = sizeof(Int8Block);
   static constexpr bool kScalesBlocks = true;
-  static constexpr int kDecodingSums = kSumRegisters > 16 ? 12 : 8;
+  // Without a dot instruction every port is busy, so a taller tile's fewer loads and decodes show.
+  static constexpr int kDecodingSums = kSumRegisters > 16 ? 12 : Int8Sum::kTakesFullBytes ? 8 : 10;
   static constexpr int kMostDecodingRows = kSumRegisters > 16 ? INT32_MAX : 8;
   static constexpr auto kLayOut = lay_out_int8<Int8Sum>;
 
