@@ -27,6 +27,8 @@ struct RowChunk {
   DType type;
   int rows;
   int row_blocks;
+
+  [[gnu::always_inline]] int blocks() const { return rows * row_blocks; }
 };
 
 /// Scales further than this from 1 are replaced by 1 where they scale only zeros.

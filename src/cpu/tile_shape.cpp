@@ -56,9 +56,7 @@ class Cutter {
   TileShape whole_rows() const {
     const int64_t fitting = cache_ * 3 / 8 / (row_bytes_ + 4 * round_up(n_, kStripWidth));
     const int64_t most = std::max(std::min(fitting, ceil_div(m_, share_.tiles)), kFewUnits * unit_);
-    const int64_t count = round_up(ceil_div(m_, most), share_.workers);
-    const int64_t rows = round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1);
-    return {std::min(m_, rows), n_, k_, true};
+    return {rows_of_bands(ceil_div(m_, most)), n_, k_, true};
   }
 
   /// With few columns, rows are converted by one thread only, and used while they are in cache.
@@ -67,9 +65,7 @@ class Cutter {
     const int64_t fitting = kWindowBytes / (row_bytes_ + 4 * round_up(n_, kPanelWidth));
     const int64_t most = std::max(kSeveralUnits, fitting / unit_) * unit_;
     const int64_t least = std::max(ceil_div(m_, most), std::min(share_.tiles, m_ / (2 * unit_)));
-    const int64_t count = round_up(least, share_.workers);
-    const int64_t rows =
-        std::min(m_, round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1));
+    const int64_t rows = rows_of_bands(least);
     return {rows, n_, window_for(rows, kWindowBytes)};
   }
 
@@ -104,6 +100,12 @@ class Cutter {
                                                               : 0;
     return std::max(std::max<int64_t>(panels, 2) * kPanelWidth,
                     run_bytes / weights_.elements.unit_bytes());
+  }
+
+  /// For at least this many bands, and as many for each thread.
+  int64_t rows_of_bands(int64_t least) const {
+    const int64_t count = round_up(least, share_.workers);
+    return std::min(m_, round_up(ceil_div(m_, count), count > share_.workers ? unit_ : 1));
   }
 
   int64_t window_for(int64_t rows, int64_t bytes) const {

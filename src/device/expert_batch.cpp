@@ -205,8 +205,19 @@ class Batch {
     });
   }
 
+  /// In the order of the experts, which the first pass finds.
+  void add_outputs(int64_t token, Pass pass) {
+    const std::span<int32_t> places = routing_.places_of(token);
+    if (pass.first == 0) std::ranges::sort(places);
+    for (const int32_t place : places) {
+      if (place < pass.first || place >= pass.end) continue;
+      kernels_.add_rows(totals_in(outputs_.slice_rows(place - pass.first, 1)),
+                        {&routing_.tokens[place], &weights_[place]}, sums_.slice_rows(0, 1));
+    }
+  }
+
   /// Threads share the experts' tiles, and then the tokens.
-  void add_by_tokens(const Operand& inner, Pass pass) const {
+  void add_by_tokens(const Operand& inner, Pass pass) {
     multiply(pass, threads_, [&](int64_t expert, int64_t place, int64_t rows) {
       return down_product(inner.slice_rows(place - pass.first, rows), expert, 0,
                           outputs_.slice_rows(place - pass.first, rows));
@@ -220,11 +231,7 @@ class Batch {
       const int64_t first = index * height;
       const int64_t rows = std::min(height, count - first);
       add_up(pass, sums_.slice_rows(first, rows), tokens_.out.slice_rows(first, rows), [&] {
-        for (const int32_t place : routing_.in_order(first, rows)) {
-          if (place < pass.first || place >= pass.end) continue;
-          kernels_.add_rows(totals_in(outputs_.slice_rows(place - pass.first, 1)),
-                            {&routing_.tokens[place], &weights_[place]}, sums_.slice_rows(0, 1));
-        }
+        for (int64_t token = first; token < first + rows; ++token) add_outputs(token, pass);
       });
     });
   }

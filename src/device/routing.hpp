@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <numeric>
 #include <span>
@@ -30,20 +29,14 @@ struct Routing {
     }
   }
 
-  /// The places of these tokens, in the order of the experts.
-  std::vector<int32_t> in_order(int64_t first, int64_t count) const {
-    std::vector<int32_t> sorted(places.begin() + first * top_k,
-                                places.begin() + (first + count) * top_k);
-    for (auto token = sorted.begin(); token != sorted.end(); token += top_k) {
-      std::sort(token, token + top_k);
-    }
-    return sorted;
+  std::span<int32_t> places_of(int64_t token) {
+    return std::span(places).subspan(token * top_k, top_k);
   }
 
   int64_t top_k;
   std::vector<int32_t> starts;  // each expert's first place, and then the end
   std::vector<int32_t> tokens;  // by place
-  std::vector<int32_t> places;  // by slot
+  std::vector<int32_t> places;  // by slot, until a token's are sorted
 };
 
 }  // namespace cubemm

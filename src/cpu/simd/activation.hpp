@@ -18,7 +18,6 @@ CUBEMM_INLINE F32 polynomial(F32 x, const float (&rising)[kCount]) {
 /// e^-|x|, and 0 where that is below the normal range or x is NaN.
 CUBEMM_INLINE F32 decay(F32 x) {
   constexpr float kLargest = 87;
-  constexpr float kDropsFraction = 1.5F * power_of_two(kFloatMantissaBits);
   constexpr float kLog2E = 1.44269504F;
   // ln 2 in two parts, of which the first has few enough bits to multiply exactly.
   constexpr float kLn2High = 0.693145751953125F;

@@ -86,7 +86,7 @@ CUBEMM_INLINE I32 scale_bits(I32 codes) {
 }
 
 CUBEMM_INLINE void widen_scales(RowChunk& chunk) {
-  for (int block = 0; block < chunk.rows * chunk.row_blocks; block += kLanes) {
+  for (int block = 0; block < chunk.blocks(); block += kLanes) {
     const auto codes = as<I32>(widen_bytes(chunk.scale_codes + block));
     store(chunk.scales + block, chunk.type == DType::kInt8
                                     ? load<I32>(chunk.scale_codes + sizeof(float) * block)
@@ -96,7 +96,7 @@ CUBEMM_INLINE void widen_scales(RowChunk& chunk) {
 }
 
 inline void widen_chunk(RowChunk& chunk, bool applies_scales) {
-  const int count = chunk.rows * chunk.row_blocks * kMxBlock;
+  const int count = chunk.blocks() * kMxBlock;
   const auto widen_each = [&](auto widen_at) CUBEMM_LAMBDA {
     for (int block = 0; block < count; block += kMxBlock) {
       CUBEMM_UNROLL

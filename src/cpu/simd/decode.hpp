@@ -107,6 +107,42 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
   }
 };
 
+/// The bits to flip in a signed byte for the int8 instructions, which may want unsigned weights.
+#if defined(CUBEMM_HAS_SIGNED_WEIGHTS)
+inline constexpr uint32_t kQuadFlip = 0;
+#else
+inline constexpr uint32_t kQuadFlip = kInt8Flip;
+#endif
+
+/// Packed int8, whose sign bits are flipped, to signed quads.
+struct SignedQuads : DecoderDefaults<SignedQuads, 1, false> {
+  template <int>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    return word ^ kInt8Flip;
+  }
+};
+
+/// What makes an integral format's values unsigned, where the int8 instructions need that.
+constexpr int unsigned_offset(DType format) {
+  if (kQuadFlip == 0) return 0;
+  const MxFormat& element = mx_format(format);
+  return element.twos_complement ? 128 : static_cast<int>(element.units(element.largest_code));
+}
+
+/// Integral formats to quads of unscaled units plus kOffset.
+template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
+struct Quads : DecoderDefaults<Quads<kFormat, kOffset>, 8 / bit_width(kFormat)> {
+  static constexpr Table<uint8_t> kUnits{
+      [](int code) { return kOffset + nibble_units(kFormat, code); }};
+
+  CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
+  template <int kPart>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    if constexpr (mx_format(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
+    return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
+  }
+};
+
 #if defined(CUBEMM_HAS_BYTE_SHUFFLE)
 /// Each byte of kPicks says which byte of the same word goes there, and 0x80 that none does.
 template <uint32_t kPicks>
@@ -130,7 +166,6 @@ CUBEMM_INLINE I32 to_top_byte(U32 words) {
 template <DType kFormat>
 struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)> {
   static constexpr bool kDefersScale = true;
-  static constexpr Table<uint8_t> kBytes{[](int code) { return nibble_units(kFormat, code); }};
   static constexpr Table<float> kFloats{
       [](int code) { return nibble_units(kFormat, code) * (1 << kUnitShift); }};
 
@@ -146,8 +181,8 @@ struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)
 #if defined(CUBEMM_HAS_FLOAT_LOOK_UP)
       return as<U32>(look_up_floats(kFloats, word >> (kPart % 4 * 8 + kPart / 4 * 4)));
 #else
-      const U8 units = look_up_bytes(kBytes, as<U8>(word >> (kPart / 4 * 4)));
-      return as<U32>(to_float(to_top_byte<kPart % 4>(as<U32>(units))));
+      const U32 units = Quads<kFormat, 0>::template decode<kPart / 4>(word, U32{});
+      return as<U32>(to_float(to_top_byte<kPart % 4>(units)));
 #endif
     }
   }
@@ -227,42 +262,6 @@ struct Int16Pairs : DecoderDefaults<Int16Pairs, 2, false> {
     const U32 pair = (word >> (16 * kPart) & 0xff) | (word >> (16 * kPart) << 8 & 0xff0000);
 #endif
     return as<U32>(as<U16>(pair) - 128);
-  }
-};
-
-/// The bits to flip in a signed byte for the int8 instructions, which may want unsigned weights.
-#if defined(CUBEMM_HAS_SIGNED_WEIGHTS)
-inline constexpr uint32_t kQuadFlip = 0;
-#else
-inline constexpr uint32_t kQuadFlip = kInt8Flip;
-#endif
-
-/// Packed int8, whose sign bits are flipped, to signed quads.
-struct SignedQuads : DecoderDefaults<SignedQuads, 1, false> {
-  template <int>
-  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    return word ^ kInt8Flip;
-  }
-};
-
-/// What makes an integral format's values unsigned, where the int8 instructions need that.
-constexpr int unsigned_offset(DType format) {
-  if (kQuadFlip == 0) return 0;
-  const MxFormat& element = mx_format(format);
-  return element.twos_complement ? 128 : static_cast<int>(element.units(element.largest_code));
-}
-
-/// Integral formats to quads of unscaled units plus kOffset.
-template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
-struct Quads : DecoderDefaults<Quads<kFormat, kOffset>, 8 / bit_width(kFormat)> {
-  static constexpr Table<uint8_t> kUnits{
-      [](int code) { return kOffset + nibble_units(kFormat, code); }};
-
-  CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
-  template <int kPart>
-  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    if constexpr (mx_format(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
-    return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
 };
 

@@ -78,7 +78,7 @@ bool decode_usual(RowChunk& chunk, uint8_t* to) {
   using Decoder = PairDecoder<kFormat>;
   constexpr int kParts = Decoder::kParts;
   constexpr int64_t kBlockBytes = storage_bytes(kFormat, kMxBlock);
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
   const int64_t bytes = blocks * kBlockBytes;
   // Whole vectors reach past the last block.
   store(chunk.codes + bytes, U8{});
@@ -118,7 +118,7 @@ struct alignas(kCacheLine) Bf16Values {
     if (is_done) return;
     widen_chunk(chunk, /*applies_scales=*/true);
     // The tiniest values must not pass for zero.
-    narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), chunk.rows * chunk.row_blocks, bytes);
+    narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), chunk.blocks(), bytes);
   }
 
   uint8_t bytes[2 * RowChunk::kLength];

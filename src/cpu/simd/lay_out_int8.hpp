@@ -34,7 +34,7 @@ ExponentRange lay_out_int8(const Pairing& pairing, RowChunk& chunk, LaidOut to) 
   const int exponent = unit + mx_format(pairing.weights).unit_exponent() - kScaleBias;
   const auto offset = as<U32>(splat<U8>(static_cast<uint8_t>(unsigned_offset(pairing.weights))));
   const bool is_reordered = bit_width(pairing.weights) == 4;
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
 
   alignas(kCacheLine) uint8_t expanded[RowChunk::kLength];
   uint8_t* units = bit_width(chunk.type) == 4 ? expanded : chunk.codes;

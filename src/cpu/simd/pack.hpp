@@ -179,7 +179,7 @@ CUBEMM_INLINE void pack_codes(const ConstView& rows, const WordRows<kBlockWords>
 inline void pack_scales(const ConstView& shared_scales, int64_t columns, uint8_t* to,
                         int64_t stride) {
   const ConstView scales = shared_scales;
-  // copy_matrix transposes squares of 16, and takes anything smaller byte by byte.
+  // Rows of a few scales are quickest as words, which copy_matrix would take apart.
   if (scales.col_stride != 1 || scales.cols < 3 || scales.cols >= 16) {
     for (int64_t block = 0; scales.rows < columns && block < scales.cols; ++block) {
       std::memset(to + block * stride + scales.rows, kScaleBias, columns - scales.rows);

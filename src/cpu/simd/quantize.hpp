@@ -111,7 +111,7 @@ void quantize_to_floats(ScaleRounding rounding, RowChunk& chunk, uint8_t* elemen
                         uint8_t* scales) {
   using Encoder = SmallFloatEncoder<kFormat>;
   constexpr int kLift = 64;
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
   alignas(kCacheLine) uint8_t narrowed[2 * RowChunk::kLength];
   const uint8_t* values = chunk.type == DType::kBFloat16 ? chunk.codes : narrowed;
   if (chunk.type == DType::kFloat16) {
@@ -165,8 +165,7 @@ void quantize_to_floats(ScaleRounding rounding, RowChunk& chunk, uint8_t* elemen
 /// Writes `units_of(values, block)` as the nearest integers from -127 to 127.
 template <class UnitsOf>
 CUBEMM_INLINE void store_units(const RowChunk& chunk, uint8_t* to, UnitsOf units_of) {
-  constexpr float kDropsFraction = 1.5F * power_of_two(kFloatMantissaBits);
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
   const float* values = chunk.values;
   for (int block = 0; block < blocks; ++block) {
     CUBEMM_UNROLL
@@ -183,7 +182,7 @@ CUBEMM_INLINE void store_units(const RowChunk& chunk, uint8_t* to, UnitsOf units
 template <DType kFormat>
 void quantize_to_integers(ScaleRounding rounding, RowChunk& chunk, uint8_t* elements,
                           uint8_t* scales) {
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
   widen_chunk(chunk, /*applies_scales=*/true);
   uint8_t codes[RowChunk::kBlocks];
   float inverses[RowChunk::kBlocks];
@@ -200,7 +199,7 @@ void quantize_to_integers(ScaleRounding rounding, RowChunk& chunk, uint8_t* elem
 }
 
 inline void quantize_to_int8(RowChunk& chunk, uint8_t* elements, uint8_t* scale_codes) {
-  const int blocks = chunk.rows * chunk.row_blocks;
+  const int blocks = chunk.blocks();
   widen_chunk(chunk, /*applies_scales=*/true);
   float scales[RowChunk::kBlocks];
   float divisors[RowChunk::kBlocks];

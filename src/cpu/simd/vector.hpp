@@ -278,6 +278,9 @@ inline constexpr int kBf16MantissaBits = 7;
 constexpr int32_t power_of_two_bits(int exponent) { return (exponent + kFloatBias) * kFloatUnit; }
 constexpr float power_of_two(int exponent) { return as<float>(power_of_two_bits(exponent)); }
 
+/// Adding it leaves the nearest integer in a float's low bits.
+inline constexpr float kDropsFraction = 1.5F * power_of_two(kFloatMantissaBits);
+
 /// |x| as an integer, which orders magnitudes and puts NaN above infinity.
 CUBEMM_INLINE I32 magnitude_bits(F32 x) { return as<I32>(as<U32>(x) & ~kFloatSign); }
 CUBEMM_INLINE F32 to_float(I32 x) { return __builtin_convertvector(x, F32); }
