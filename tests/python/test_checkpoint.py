@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
+from checkpoint_files import write_gguf
 from cubemm.checkpoint import Checkpoint
 from cubemm.cli import main
 
@@ -38,17 +39,6 @@ def save(tmp_path):
         return tmp_path / name
 
     return save
-
-
-def write_gguf(file, tensors):
-    writer = gguf.GGUFWriter(file, "gpt-oss")
-    for name, (values, kind) in tensors.items():
-        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return file
 
 
 def test_gpt_oss(save):
@@ -86,10 +76,11 @@ def test_deepseek(save, kind):
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float4_e2m1fn_x2], ids=["quark", "F4"])
-def test_literal_bytes(save, dtype):
+@pytest.mark.parametrize("mmap", [False, True])
+def test_literal_bytes(save, dtype, mmap):
     data = torch.tensor([[0x21, 0xC3] * 8], dtype=torch.uint8).view(dtype)
     scales = torch.tensor([[128]], dtype=torch.uint8)
-    checkpoint = Checkpoint(save({"weight": data, "weight_scale": scales}))
+    checkpoint = Checkpoint(save({"weight": data, "weight_scale": scales}), mmap=mmap)
     assert (checkpoint.entries["weight"].shape, checkpoint.entries["weight"].nbytes) == (
         (1, 32),
         17,
@@ -97,18 +88,21 @@ def test_literal_bytes(save, dtype):
     assert checkpoint["weight"].dequantize().tolist() == [[1, 2, 3, -4] * 8]
 
 
-def test_gguf(tmp_path, rng):
+@pytest.mark.parametrize("order", gguf.GGUFEndian, ids=lambda order: order.name)
+def test_gguf(tmp_path, rng, order):
     kinds = gguf.GGMLQuantizationType
     values = rng.standard_normal((3, 5, 96), np.float32) * 2.0 ** rng.integers(-9, 9, (3, 5, 1))
     values = values.astype(np.float32)
     tensors = {
-        kind.name: (values, kind) for kind in (kinds.MXFP4, kinds.BF16, kinds.F16, kinds.Q8_0)
+        kind.name: (values, kind)
+        for kind in (kinds.MXFP4, kinds.BF16, kinds.F16, kinds.F32, kinds.Q8_0)
     }
-    checkpoint = Checkpoint(write_gguf(tmp_path / "model.gguf", tensors))
+    checkpoint = Checkpoint(write_gguf(tmp_path / "model.gguf", tensors, order))
     expected = gguf.dequantize(gguf.quantize(values, kinds.MXFP4), kinds.MXFP4)
     np.testing.assert_array_equal(checkpoint["MXFP4"].dequantize(), expected)
     np.testing.assert_array_equal(checkpoint["BF16"], values.astype(ml_dtypes.bfloat16))
     np.testing.assert_array_equal(checkpoint["F16"], values.astype(np.float16))
+    assert torch.equal(torch.tensor(checkpoint["F32"]), torch.tensor(values))
     [(_, scales)] = checkpoint.scales(checkpoint.entries.values())
     np.testing.assert_array_equal(scales, checkpoint["MXFP4"].scales)
     assert checkpoint.entries["Q8_0"].shape == (3, 5, 96)
@@ -250,6 +244,50 @@ def test_unsupported_config(shards, tmp_path, complaint, scheme, expected):
     line = complaint(tmp_path)
     assert "config.json: quantization_config" in line
     assert expected in line
+
+
+ROTATED = {"quant_method": "compressed-tensors", "transform_config": {"a": 1}}
+
+
+@pytest.mark.parametrize(
+    ("config", "place"),
+    [
+        ({"quantization_config": ROTATED}, "quantization_config"),
+        ({"compression_config": ROTATED}, "compression_config"),
+        ({"text_config": {"quantization_config": ROTATED}}, "text_config.quantization_config"),
+        ({"a": {"b": {"quantization_config": ROTATED}}}, "a.b.quantization_config"),
+    ],
+)
+def test_the_scheme_is_checked_by_every_name(shards, tmp_path, complaint, config, place):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "links").mkdir()
+    for shard in shards:
+        (tmp_path / "links" / shard.name).symlink_to(f"../{shard.name}")
+    torch.save({"w": torch.ones(1)}, tmp_path / "pytorch_model.bin")
+    names = [".", "model.safetensors.index.json", "pytorch_model.bin", *shards]
+    for name in (*names, "links", f"links/{shards[0].name}"):
+        assert f"config.json: {place} rotates" in complaint(tmp_path / name)
+
+
+def test_the_scheme_is_checked_along_links_into_the_hubs_cache(save, tmp_path, complaint):
+    snapshot = tmp_path / "snapshots/main"
+    for folder in (snapshot, tmp_path / "blobs"):
+        folder.mkdir(parents=True)
+    save({"w": torch.ones(1)}, "blobs/1f")
+    (tmp_path / "blobs/2e").write_text(json.dumps({"quantization_config": ROTATED}))
+    (snapshot / "model.safetensors").symlink_to("../../blobs/1f")
+    (snapshot / "config.json").symlink_to("../../blobs/2e")
+    (tmp_path / "mine.safetensors").symlink_to(snapshot / "model.safetensors")
+    for source in (snapshot, snapshot / "model.safetensors", tmp_path / "mine.safetensors"):
+        assert "rotates" in complaint(source)
+
+
+def test_a_config_that_does_not_describe_a_file_does_not_stop_it(save, tmp_path):
+    (tmp_path / "config.json").write_text("// another program's")
+    assert list(Checkpoint(save({"w": torch.ones(1)}))) == ["w"]
+    (tmp_path / "config.json").write_text(json.dumps({"quantization_config": ROTATED}))
+    np.save(tmp_path / "x.npy", np.ones(1))
+    assert list(Checkpoint(tmp_path / "x.npy")) == ["x"]
 
 
 def test_nothing_there(tmp_path, complaint):

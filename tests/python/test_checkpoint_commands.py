@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import cubemm
 import tiny_models
+from checkpoint_files import contents
 from cubemm.checkpoint import Checkpoint
 from cubemm.cli import main
 from cubemm.torch import _quantize
@@ -26,10 +27,6 @@ def _in_an_empty_folder(monkeypatch, tmp_path):
 @pytest.fixture
 def dense(tmp_path):
     return tiny_models.save_dense(tmp_path / "dense", "qwen3_moe")
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 @pytest.mark.parametrize("format", ["mxfp4", "mxfp8"])
@@ -143,6 +140,15 @@ def test_inspect(cli):
     assert "no tensor that matches" in cli("inspect . --match k.*", 1)
 
 
+def test_names_are_printed_as_they_are(cli, capsys):
+    names = ["x:100:y", "[bold]z[/bold]", "long" * 200]
+    save_file({name: torch.ones(1) for name in names}, "model.safetensors")
+    assert set(names) <= set(cli("inspect .").split())
+    with pytest.raises(SystemExit):
+        main(["inspect", ".", "\x1b[2J"])
+    assert r"unrecognized arguments: \x1b[2J" in capsys.readouterr().err
+
+
 def test_a_missing_package_names_its_extra(run_python, tmp_path):
     save_file({"w": torch.ones(1)}, tmp_path / "model.safetensors")
     program = f"""
@@ -204,14 +210,14 @@ def test_an_unset_shell_variable_is_not_an_operand(operands, capsys):
 
 
 def test_matmul_refuses_and_changes_nothing(cli, operands, tmp_path):
-    np.save("double.npy", np.ones((64, 2)))
+    np.save("huge.npy", np.full((64, 2), 1e39))
     np.save("objects.npy", np.array([None]))
     (tmp_path / "short.npy").write_bytes((tmp_path / "b.npy").read_bytes()[:-1])
     (tmp_path / "empty.npy").touch()
     before = contents(tmp_path)
     for arguments, expected in {
         "x.npy -o y.npy": "x.npy times x.npy: ",
-        "double.npy": "float64",
+        "huge.npy": "huge.npy holds values beyond the range of float32",
         "objects.npy": "objects.npy is truncated or not",
         "short.npy": "short.npy is truncated",
         "empty.npy": "empty.npy is truncated",
@@ -225,3 +231,60 @@ def test_matmul_refuses_and_changes_nothing(cli, operands, tmp_path):
     }.items():
         assert expected in cli(f"matmul x.npy {arguments}", 1)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    "source", ["m", "~/m", "m/model.safetensors.index.json", "m/model-00001-of-00002.safetensors"]
+)
+def test_matmul_overwrites_no_file_that_an_input_stands_for(cli, tmp_path, monkeypatch, source):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    os.mkdir("m")
+    shards = {"a": "model-00001-of-00002.safetensors", "b": "model-00002-of-00002.safetensors"}
+    for name, file in shards.items():
+        save_file({name: torch.ones(4, 4)}, f"m/{file}")
+    (tmp_path / "m/model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    other = f"m/{shards['b']}"
+    os.symlink(other, "soft.npy")
+    os.link(other, "hard.safetensors")
+    before = contents(tmp_path)
+    for output in (other, "soft.npy", "hard.safetensors"):
+        assert "is an input" in cli(f"matmul {source}:a {source}:a -o {output}", 1)
+    assert "in place of the weights" in cli("matmul m:a m:a -o m/model.safetensors", 1)
+    assert contents(tmp_path) == before
+
+
+def test_matmul_keeps_the_mode_and_the_link_of_its_output(cli, operands, tmp_path):
+    (tmp_path / "private").touch(0o600)
+    os.symlink("private", "y.npy")
+    cli("matmul x.npy b.npy -o y.npy")
+    assert np.load("private").shape == (5, 3)
+    assert os.stat("private").st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "b", ["wide.npy", "whole.npy", "z.npz:b", "t.pt", "a:b.safetensors:dense/kernel:0"]
+)
+def test_matmul_takes_ordinary_files(cli, operands, b):
+    x, w = operands
+    np.save("wide.npy", w[0].T.astype(">f8"))
+    np.save("whole.npy", w[0].T.astype(np.int64))
+    np.savez("z.npz", a=x, b=w[0].T)
+    torch.save(torch.nn.Parameter(torch.from_numpy(w[0].T).double()), "t.pt")
+    save_file({"dense/kernel:0": torch.from_numpy(w[0].T.copy())}, "a:b.safetensors")
+    cli(f"matmul x.npy {b} -o y.npy")
+    np.testing.assert_array_equal(np.load("y.npy"), x @ w[0].T)
+
+
+def test_matmul_says_when_it_rounds(capsys):
+    np.save("exact.npy", [[0.5]])
+    np.save("tenth.npy", [[0.1]])
+    assert main(["matmul", "exact.npy", "tenth.npy", "-o", "y.npy"]) == 0
+    assert capsys.readouterr().err == "cubemm: tenth.npy was rounded to float32\n"
+    assert np.load("y.npy") == np.float32(0.05)
+
+
+def test_matmul_keeps_an_integer_bias_exact(cli):
+    np.savez("z.npz", one=np.int8([[1]]), bias=[2**30 + 1], huge=[2**31])
+    cli("matmul z.npz:one z.npz:one --bias z.npz:bias -o y.npy")
+    assert np.load("y.npy").tolist() == [[2**30 + 2]]
+    assert "range of int32" in cli("matmul z.npz:one z.npz:one --bias z.npz:huge", 1)

@@ -1,4 +1,4 @@
-"""Reading MX and dense tensors from safetensors and GGUF checkpoints."""
+"""Reading MX and dense tensors from safetensors, GGUF, NumPy and PyTorch files."""
 
 from cubemm.checkpoint._checkpoint import Checkpoint
 from cubemm.checkpoint._entry import Entry

@@ -1,60 +1,72 @@
 """A checkpoint as a mapping from names to tensors."""
 
 import difflib
-import itertools
+import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from cubemm._arrays import Array
+from cubemm.checkpoint import _files
 from cubemm.checkpoint._entry import Entry
-from cubemm.checkpoint._files import CONFIG, list_shards, locate, read_json
-from cubemm.checkpoint._schemes import check_scheme
-
-
-class _Shards(Protocol):
-    entries: dict[str, Entry]
-
-    def read(self, names: Sequence[str]) -> list[Any]: ...
-
-    def read_scales(self, names: Sequence[str]) -> list[Array]: ...
+from cubemm.checkpoint._hub import locate
+from cubemm.checkpoint._schemes import check_scheme, check_scheme_beside
+from cubemm.checkpoint._shards import Shards
 
 
 class Checkpoint(Mapping[str, Any]):
-    """The tensors of a safetensors or GGUF file, a model's folder, or a model on the Hub.
+    """The tensors of a safetensors, GGUF, NumPy or PyTorch file, a folder, or a model on the Hub.
 
     Opening checks every header and reads no weights. An MX tensor's elements and scales come as
-    one MXTensor. Safetensors give PyTorch tensors that map the file; GGUF gives NumPy arrays.
+    one MXTensor. GGUF and NumPy files give NumPy arrays, and the others PyTorch tensors. Writing
+    to a result changes neither the file nor another result.
+
+    Each safetensors file is mapped once. A tensor's first read is a view of that mapping, and
+    later ones are copies. With `mmap=False` all are copies, which leave memory when dropped.
     `hub_options`, such as `revision`, go to huggingface_hub.snapshot_download.
     """
 
-    def __init__(self, source: str | Path, **hub_options: Any) -> None:
+    def __init__(self, source: str | Path, *, mmap: bool = True, **hub_options: Any) -> None:
         self.source = source
         self.path = locate(source, **hub_options)
-        self._shards = _open_shards(self.path)
-        self.entries = dict(sorted(self._shards.entries.items(), key=_natural_order))
         self.folder = self.path if self.path.is_dir() else self.path.parent
-        config_file = self.folder / CONFIG
-        self.config = read_json(config_file) if self.path.is_dir() and config_file.exists() else {}
-        check_scheme(config_file, self.config)
+        shards = _files.list_shards(self.path)
+        for file in shards:
+            _files.check_downloaded(file)
+        self.kind = _files.kind_of(next(iter(shards)))
+        """The usual suffix of its files, such as ".gguf"."""
+        config_file = self.folder / _files.CONFIG
+        has_config = self.path.is_dir() and config_file.exists()
+        self.config = _files.read_json(config_file) if has_config else {}
+        described_by = (_files.index_of(self.path), config_file if has_config else None)
+        self.files = [*shards, *filter(None, described_by)]
+        """Every file that it is made of."""
+        if self.kind not in (".gguf", *_files.NUMPY_SUFFIXES):  # no config.json describes these
+            if has_config:
+                check_scheme(config_file, self.config)
+            else:
+                check_scheme_beside(self.files)
+        self._shards = _open_shards(self.kind, shards, mmap)
+        self.entries = dict(sorted(self._shards.entries.items(), key=_natural_order))
 
     def read(self, names: Sequence[str]) -> list[Any]:
-        """Several tensors, opening each of their files once."""
-        for name in names:
-            if name not in self.entries:
-                close = difflib.get_close_matches(name, self.entries, 3, cutoff=0)
-                raise KeyError(f"{self.path} has no tensor {name}; the closest: {', '.join(close)}")
-        return self._shards.read(names)
+        """Several tensors."""
+        return [self[name] for name in names]
+
+    def map_afresh(self, names: Sequence[str]) -> list[Any]:
+        """Like `read`, from new mappings that end with the tensors, at a header's parse each."""
+        return self._shards.map_afresh([self._known(name) for name in names])
 
     def scales(self, entries: Iterable[Entry]) -> Iterator[tuple[str, Array]]:
         """The names and scale bytes of the MX tensors among `entries`, without their elements."""
-        mx_entries = [entry for entry in entries if entry.is_mx]
-        for _, batch in itertools.groupby(mx_entries, lambda entry: entry.file):
-            names = [entry.name for entry in batch]
-            yield from zip(names, self._shards.read_scales(names), strict=True)
+        return ((e.name, self._shards.read_scales(e.name)) for e in entries if e.is_mx)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Mapping's own would search all the names for an error message that it then drops."""
+        return self[name] if name in self else default  # noqa: SIM401
 
     def __getitem__(self, name: str) -> Any:
-        return self.read([name])[0]
+        return self._shards.read(self._known(name))
 
     def __contains__(self, name: object) -> bool:
         return name in self.entries
@@ -65,17 +77,37 @@ class Checkpoint(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.entries)
 
+    def _known(self, name: str) -> str:
+        if name not in self.entries:
+            close = ", ".join(_closest(name, self.entries))
+            raise KeyError(f"{self.path} has no tensor {name}; the closest: {close}")
+        return name
 
-def _open_shards(path: Path) -> _Shards:
-    shards = list_shards(path)
+
+def _open_shards(kind: str, shards: dict[Path, list[str] | None], mmap: bool) -> Shards:
     # Each reader's package is optional, and slow to import.
-    if next(iter(shards)).suffix.lower() == ".gguf":
+    if kind == ".gguf":
         from cubemm.checkpoint._gguf import GgufShards
 
         return GgufShards(shards)
+    if kind in _files.NUMPY_SUFFIXES:
+        from cubemm.checkpoint._numpy import NumpyShards
+
+        return NumpyShards(shards)
+    if kind in _files.PYTORCH_SUFFIXES:
+        from cubemm.checkpoint._pytorch import PytorchShards
+
+        return PytorchShards(shards)
     from cubemm.checkpoint._safetensors import SafetensorsShards
 
-    return SafetensorsShards(shards)
+    return SafetensorsShards(shards, mmap)
+
+
+def _closest(name: str, names: Iterable[str]) -> list[str]:
+    """difflib takes many seconds over a large model, so it sees only the likelier names."""
+    words = set(name.split("."))
+    likely = heapq.nlargest(2000, names, lambda other: len(words.intersection(other.split("."))))
+    return difflib.get_close_matches(name, likely, 3, cutoff=0)
 
 
 def _natural_order(item: tuple[str, Entry]) -> list[str]:

@@ -1,44 +1,47 @@
-"""Finding a checkpoint's files, here or on the Hugging Face Hub."""
+"""Which files on this machine a checkpoint's name stands for."""
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 CONFIG = "config.json"
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
-# Configuration, tokenizer, chat template and licence.
-SIDE_FILES = ("*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja", "LICENSE*", "NOTICE*")
+NUMPY_SUFFIXES = (".npy", ".npz")
+PYTORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
+SUFFIXES = (".safetensors", ".gguf", *NUMPY_SUFFIXES, *PYTORCH_SUFFIXES)
 
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _NUMBERED_SHARD = re.compile(r"(.+)-(\d{5})-of-(\d{5})(\.\w+)")
 
 
-def locate(source: str | Path, **hub_options: Any) -> Path:
-    """The path itself if it exists, else the downloaded model of that name."""
-    path = Path(source).expanduser()
-    if path.exists():
-        return path
-    is_local = path.parent.exists() or path.suffix in (".safetensors", ".gguf")
-    if is_local or not _HUB_NAME.fullmatch(str(source)):
-        raise FileNotFoundError(
-            f"{source} does not exist; expected a file, a folder or a Hub name (owner/model)"
-        )
-    from huggingface_hub import snapshot_download
+def is_lfs_pointer(file: Path) -> bool:
+    return _start_of(file).startswith(b"version https://git-lfs.github.com/spec/")
 
-    # Subfolders and consolidated files repeat the weights in other layouts.
-    return Path(
-        snapshot_download(
-            str(source),
-            allow_patterns=["*.safetensors", *SIDE_FILES],
-            ignore_patterns=["*/*", "consolidated*"],
-            **hub_options,
-        )
-    )
+
+def check_downloaded(file: Path) -> None:
+    """Refuses what a clone or a download left in a file's place."""
+    if is_lfs_pointer(file):
+        raise ValueError(f"{file} is a Git LFS pointer; fetch its contents with `git lfs pull`")
+    if _start_of(file).lower().startswith((b"<!doctype html", b"<html")):
+        raise ValueError(f"{file} is a web page; download the raw file instead")
+
+
+def kind_of(file: Path) -> str:
+    """The suffix that picks a file's reader. Caches keep files under names that have none."""
+    if file.suffix.lower() in SUFFIXES:
+        return file.suffix.lower()
+    return ".gguf" if _start_of(file).startswith(b"GGUF") else ".safetensors"
+
+
+def _start_of(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(64)
 
 
 def read_json(file: Path) -> dict[str, Any]:
+    check_downloaded(file)
     try:
         content = json.loads(file.read_bytes())
     except ValueError as error:
@@ -52,20 +55,57 @@ def write_json(file: Path, content: dict[str, Any]) -> None:
     file.write_text(json.dumps(content, indent=2) + "\n")
 
 
+def create_like(original: Path, file: Path) -> Path:
+    """Creates `file` empty, open to no one else that `original` or the umask shuts out."""
+    file.touch(original.stat().st_mode & 0o777 | 0o600, exist_ok=False)
+    return file
+
+
+def folders_of(files: Iterable[Path]) -> list[Path]:
+    """Where existing files are named, and each folder that their links lead through."""
+    folders = []
+    for file in files:
+        folders.append(file.parent.resolve())
+        while file.is_symlink():
+            file = folders[-1] / file.readlink()
+            folders.append(file.parent.resolve())
+    return list(dict.fromkeys(folders))
+
+
+def index_of(path: Path) -> Path | None:
+    if not path.is_dir():
+        return path if path.name.endswith(".index.json") else None
+    return path / INDEX if (path / INDEX).exists() and not (path / SINGLE).exists() else None
+
+
 def list_shards(path: Path) -> dict[Path, list[str] | None]:
     """Each file of weights, with the tensors that the index places there if there is one."""
-    if path.name.endswith(".index.json"):
-        return _indexed_shards(path)
+    if index := index_of(path):
+        return _indexed_shards(index)
     if not path.is_dir():
         return dict.fromkeys(_with_other_shards(path))
     if (path / SINGLE).exists():
         return {path / SINGLE: None}
-    if (path / INDEX).exists():
-        return _indexed_shards(path / INDEX)
     files = sorted(path.glob("[!.]*.safetensors")) or sorted(path.glob("[!.]*.gguf"))
     if not files:
-        raise FileNotFoundError(f"{path} has no weights; expected .safetensors or .gguf files")
-    return dict.fromkeys(shard for file in files for shard in _with_other_shards(file))
+        raise no_weights(path, sorted(file.name for file in path.iterdir()))
+    one_of_each_set = {shard_pattern(file.name): file for file in files}.values()
+    return dict.fromkeys(shard for file in one_of_each_set for shard in _with_other_shards(file))
+
+
+def no_weights(place: str | Path, names: Iterable[str]) -> FileNotFoundError:
+    if other := next((name for name in names if name.endswith(SUFFIXES)), None):
+        return FileNotFoundError(
+            f"{place} has no .safetensors or .gguf files; to read the tensors of another, "
+            f"name it, as in {place}/{other}"
+        )
+    return FileNotFoundError(f"{place} has no weights; expected .safetensors or .gguf files")
+
+
+def shard_pattern(name: str) -> str:
+    """The same for every file of a numbered set."""
+    numbered = _NUMBERED_SHARD.fullmatch(name)
+    return numbered.expand(r"\1-?????-of-\3\4") if numbered else name
 
 
 def _indexed_shards(index: Path) -> dict[Path, list[str] | None]:

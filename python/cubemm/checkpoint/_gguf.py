@@ -1,6 +1,6 @@
 """GGUF files, read as NumPy arrays."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,40 +10,65 @@ import numpy as np
 from cubemm._arrays import Array, numpy_type
 from cubemm._tensor import BLOCK, MXTensor
 from cubemm.checkpoint._entry import Entry
+from cubemm.checkpoint._shards import Shards, by_name, in_native_order
 
 _HALF = BLOCK // 2
 _SLAB_BLOCKS = 2**16
+_KNOWN_TYPES = frozenset(gguf.GGMLQuantizationType)
 
 
-class GgufShards:
+class GgufShards(Shards):
     def __init__(self, files: Iterable[Path]) -> None:
-        self.entries: dict[str, Entry] = {}
         self._data: dict[str, Array] = {}
-        for file in files:
-            for tensor in _open(file).tensors:
-                shape = tuple(reversed(tensor.shape.tolist()))
-                entry = Entry(tensor.name, file, _format_of(tensor), shape, int(tensor.n_bytes))
-                if self.entries.setdefault(entry.name, entry) is not entry:
-                    raise entry.error(f"is also in {self.entries[entry.name].file}")
-                self._data[entry.name] = tensor.data
+        self.entries = by_name(entry for file in files for entry in self._list(file))
 
-    def read(self, names: Sequence[str]) -> list[Any]:
-        return [_decode(self.entries[name], self._data[name]) for name in names]
+    def _list(self, file: Path) -> Iterator[Entry]:
+        reader = _open(file)
+        for tensor in reader.tensors:
+            data = np.asarray(tensor.data)
+            if tensor.tensor_type == gguf.GGMLQuantizationType.BF16:  # the package gives bytes
+                data = data.view(np.dtype(np.uint16).newbyteorder(reader.byte_order))
+            self._data[tensor.name] = data
+            yield Entry(tensor.name, file, _format_of(tensor), _shape(tensor.shape), data.nbytes)
+        for name, (type_id, dimensions, nbytes) in reader.of_unknown_type.items():
+            yield Entry(name, file, f"GGUF type {type_id}", _shape(dimensions), nbytes)
 
-    def read_scales(self, names: Sequence[str]) -> list[Array]:
-        return [self._data[name][..., :: 1 + _HALF] for name in names]
+    def read(self, name: str) -> Any:
+        entry = self.entries[name]
+        if name not in self._data:
+            raise entry.error(f"is {entry.format}, unknown to gguf; expected MXFP4 or dense")
+        return _decode(entry, self._data[name])
+
+    def read_scales(self, name: str) -> Array:
+        return self._data[name][..., :: 1 + _HALF]
 
 
 class _Reader(gguf.GGUFReader):  # type: ignore[misc]
-    """Names the tensor that a file ends in, where the package reports only a failed reshape."""
+    """The package refuses a whole file for one type that is newer than itself, and reports a
+    truncated tensor only as a failed reshape."""
 
     def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
+        # The size of an unknown type is unknown too, so such a tensor reaches to the next one.
+        starts = sorted({int(field.parts[-1][0]) for field in fields})
+        ends = dict(zip(starts, [*starts[1:], len(self.data) - int(start_offs)], strict=False))
+        tensors, self.of_unknown_type = [], {}
         for field in fields:
+            *_, dimensions, (type_id,), (start,) = field.parts
+            if type_id not in _KNOWN_TYPES:
+                if (nbytes := ends[int(start)] - int(start)) < 0:
+                    raise ValueError(f"{field.name} starts past the end")
+                self.of_unknown_type[field.name] = (type_id, dimensions, nbytes)
+                continue
             try:
                 super()._build_tensors(start_offs, [field])
             except ValueError as error:
                 raise ValueError(f"{field.name} cannot be read ({error})") from None
-        super()._build_tensors(start_offs, fields)
+            tensors += self.tensors
+        self.tensors: list[Any] = tensors
+
+
+def _shape(dimensions: Array) -> tuple[int, ...]:
+    return tuple(reversed(dimensions.tolist()))
 
 
 def _open(file: Path) -> Any:
@@ -64,15 +89,15 @@ def _decode(entry: Entry, data: Array) -> Any:
     if entry.format == "mxfp4":
         return _reorder_mxfp4(data, entry.shape)
     if entry.format == "bfloat16":
-        return np.asarray(data).view(numpy_type("bfloat16"))
+        return in_native_order(data).view(numpy_type("bfloat16"))
     if data.dtype == np.uint8:
         raise entry.error(f"is {entry.format}, an unsupported scheme; expected MXFP4 or dense")
-    return np.asarray(data)
+    return in_native_order(data)
 
 
 def _reorder_mxfp4(data: Array, shape: tuple[int, ...]) -> MXTensor:
     """A GGUF block is its scale, then 16 bytes that pair element j with element j + 16."""
-    blocks = np.asarray(data).reshape(-1, 1 + _HALF)
+    blocks = data.reshape(-1, 1 + _HALF)
     elements = np.empty((len(blocks), _HALF), np.uint8)
     for start in range(0, len(blocks), _SLAB_BLOCKS):
         pairs = blocks[start : start + _SLAB_BLOCKS, 1:]

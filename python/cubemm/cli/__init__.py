@@ -6,6 +6,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import cubemm
 from cubemm._core import MAX_THREADS
@@ -18,8 +19,13 @@ _EXTRAS = dict.fromkeys(("torch", "transformers", "safetensors", "huggingface_hu
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # it may quote a file's name
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="cubemm", description=cubemm.__doc__)
+    parser = _Parser(prog="cubemm", description=cubemm.__doc__)
     parser.add_argument("--version", action="version", version=cubemm.__version__)
     subparsers = parser.add_subparsers(required=True, metavar="command")
     for _, name, _ in pkgutil.iter_modules(commands.__path__):

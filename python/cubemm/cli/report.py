@@ -5,10 +5,11 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import track
-from rich.table import Table
+
+from cubemm.cli.output import printable
 
 T = TypeVar("T")
 
@@ -35,11 +36,15 @@ def print_json(figures: Mapping[str, Any]) -> None:
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    headings = list(dict.fromkeys(heading for row in rows for heading in row))
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        is_text = not any(str(row.get(heading, ""))[:1].isdigit() for row in rows)
-        table.add_column(heading, justify="left" if is_text else "right")
-    for row in rows:
-        table.add_row(*(str(row.get(heading, "")) for heading in headings))
-    Console(width=400, markup=False).print(table)  # wide, so that no figure is cut short
+    """Plain text. rich's tables act on markup and emoji codes, and take 0.5 ms for each row."""
+    columns = []
+    for heading in dict.fromkeys(heading for row in rows for heading in row):
+        cells = [printable(heading), *(printable(str(row.get(heading, ""))) for row in rows)]
+        width = max(map(cell_len, cells))
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        has_figures = any(cell[:1].isdigit() for cell in cells[1:])
+        left, right = (gaps, cells) if has_figures else (cells, gaps)
+        title, *body = (first + second for first, second in zip(left, right, strict=True))
+        columns.append([title, "-" * width, *body])
+    lines = ("  ".join(line).rstrip() for line in zip(*columns, strict=True))
+    print("", *lines, "", sep="\n")

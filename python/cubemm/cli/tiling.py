@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cubemm import cube
-from cubemm.cli.output import staged
+from cubemm.cli.staging import staged_file
 
 _FLOATS = ("float16", "bfloat16", "float32")
 _OPERANDS = (*_FLOATS, "int8", "mxfp4", "mxfp4_e1m2", "mxfp8", "mxfp8_e5m2")
@@ -72,7 +72,7 @@ def write(path: Path, content: bytes) -> None:
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         path.write_bytes(content)
         return
-    with staged(path) as draft:
+    with staged_file(path) as draft:
         draft.write_bytes(content)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,12 +49,14 @@ def from_pretrained(
         raise ValueError(f"device_map is {device_map!r}; expected 'cpu' or 'auto'")
     group = _process_group(expert_parallel)
     hub_options = {name: settings.pop(name) for name in _HUB_OPTIONS if name in settings}
-    checkpoint = Checkpoint(path_or_hub_name, **hub_options)
+    checkpoint = Checkpoint(path_or_hub_name, mmap=mmap, **hub_options)
     plan = Plan(checkpoint, **settings)
     if group is not None and not any(slot.is_experts for slot in plan.slots.values()):
         raise ValueError(f"{checkpoint.path} has no experts; expected some for expert_parallel")
     dtype = _choose_dtype(dtype, plan.config)
-    model = _load_all_but_sources(checkpoint, plan, dtype)
+    # Only a mapping leaves unread what is not used: other ranks' experts, most of an embedding.
+    read_lazily = checkpoint.read if mmap else checkpoint.map_afresh
+    model = _load_all_but_sources(checkpoint, plan, dtype, read_lazily)
     if not mmap:
         _copy_out_of_files(model, plan)
 
@@ -65,7 +68,8 @@ def from_pretrained(
         if source is None:  # transformers had to rearrange it
             parts = [slot.as_rows(loaded)[own]]
         elif source.whole:
-            parts = [_narrowed(slot.as_rows(checkpoint[source.whole.name])[own], loaded.dtype)]
+            read = checkpoint.read if own == slice(None) else read_lazily
+            parts = [_narrowed(slot.as_rows(read([source.whole.name])[0])[own], loaded.dtype)]
         else:
             parts = _read_experts(checkpoint, source, own, loaded.dtype, mmap)
         is_mx = source is not None and source.entries[0].is_mx
@@ -101,7 +105,9 @@ def _choose_dtype(dtype: torch.dtype | str | None, config: Any) -> torch.dtype:
     raise ValueError(f"dtype is {dtype}; expected float32, float16 or bfloat16")
 
 
-def _load_all_but_sources(checkpoint: Checkpoint, plan: "Plan", dtype: torch.dtype) -> Any:
+def _load_all_but_sources(
+    checkpoint: Checkpoint, plan: "Plan", dtype: torch.dtype, read: Callable[[list[str]], list[Any]]
+) -> Any:
     """Lets transformers load the model, with stand-ins that take no memory for what is ours."""
     import transformers
 
@@ -116,7 +122,7 @@ def _load_all_but_sources(checkpoint: Checkpoint, plan: "Plan", dtype: torch.dty
     }
     taken = {entry.name for source in ours for entry in source.entries}
     theirs = [name for name in plan.targets if name not in taken]
-    for name, tensor in zip(theirs, checkpoint.read(theirs), strict=True):
+    for name, tensor in zip(theirs, read(theirs), strict=True):
         if is_mx := checkpoint.entries[name].is_mx:
             warnings.warn(f"{name} is widened: it is not a plain layer's weight", stacklevel=3)
         state[name] = tensor.dequantize(dtype) if is_mx else tensor

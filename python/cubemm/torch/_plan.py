@@ -117,10 +117,12 @@ class Plan:
 
 def _build_skeleton(checkpoint: Checkpoint, overrides: dict[str, Any]) -> tuple[Any, Any, Any]:
     file = checkpoint.folder / CONFIG
+    if checkpoint.kind != ".safetensors":
+        raise ValueError(
+            f"{checkpoint.path} holds {checkpoint.kind} weights; expected safetensors for a model"
+        )
     if not checkpoint.config:
         raise ValueError(f"{checkpoint.path} is not a model; expected a folder with {CONFIG}")
-    if any(entry.file.suffix == ".gguf" for entry in checkpoint.entries.values()):
-        raise ValueError(f"{checkpoint.path} holds GGUF files; expected safetensors for a model")
     settings = {k: v for k, v in checkpoint.config.items() if k != "quantization_config"}
     model_type = str(settings.get("model_type"))
     if model_type not in transformers.CONFIG_MAPPING:

@@ -1,7 +1,6 @@
 """Rewriting a dense transformers checkpoint with MX weights, one shard at a time."""
 
 import math
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from safetensors.torch import save_file
 import cubemm
 from cubemm._tensor import BLOCK
 from cubemm.checkpoint import Checkpoint, Entry
-from cubemm.checkpoint._files import CONFIG, INDEX, SIDE_FILES, SINGLE, write_json
+from cubemm.checkpoint._files import CONFIG, INDEX, SINGLE, create_like, write_json
 from cubemm.checkpoint._schemes import compressed_tensors_scheme, gpt_oss_scheme
 from cubemm.torch._frozen import FLOATS, row_slabs
 from cubemm.torch._plan import Plan, Source
@@ -68,6 +67,7 @@ class Quantizer:
         shards: dict[Path, list[Entry]] = {}
         for entry in self._checkpoint.entries.values():
             shards.setdefault(entry.file, []).append(entry)
+        config_file = self._checkpoint.folder / CONFIG
         results: list[Quantized] = []
         weight_map: dict[str, str] = {}
         total_size = 0
@@ -76,27 +76,24 @@ class Quantizer:
             name = (
                 f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else SINGLE
             )
-            _save(tensors, folder / name)
+            _save(tensors, create_like(file, folder / name))
             weight_map |= dict.fromkeys(tensors, name)
             total_size += sum(tensor.nbytes for tensor in tensors.values())
             del tensors
         if len(shards) > 1:
             index = {"metadata": {"total_size": total_size}, "weight_map": weight_map}
-            write_json(folder / INDEX, index)
-        self._copy_side_files(folder)
-        write_json(
-            folder / CONFIG, self._checkpoint.config | {"quantization_config": self._scheme()}
-        )
-        Plan(Checkpoint(folder))  # checks that it loads
+            write_json(create_like(config_file, folder / INDEX), index)
+        config = self._checkpoint.config | {"quantization_config": self._scheme()}
+        write_json(create_like(config_file, folder / CONFIG), config)
+        Plan(Checkpoint(folder, mmap=False))  # checks that it loads
         return results
 
     def _convert_shard(
         self, entries: list[Entry], results: list[Quantized], advance: Callable[[int], None]
     ) -> dict[str, torch.Tensor]:
         tensors: dict[str, torch.Tensor] = {}
-        for entry, tensor in zip(
-            entries, self._checkpoint.read([e.name for e in entries]), strict=True
-        ):
+        for entry in entries:
+            tensor = self._checkpoint[entry.name]
             if source := self._sources.get(entry.name):
                 weight = source.slot.as_rows(tensor) if source.whole else tensor
                 weight = weight if weight.dtype in FLOATS else weight.float()
@@ -140,12 +137,6 @@ class Quantizer:
         }
         return compressed_tensors_scheme(self._format, sorted(dense))
 
-    def _copy_side_files(self, folder: Path) -> None:
-        for pattern in SIDE_FILES:
-            for file in self._checkpoint.folder.glob(pattern):
-                if file.is_file() and file.name != CONFIG and not file.name.endswith(".index.json"):
-                    shutil.copyfile(file, folder / file.name)
-
 
 def _linear_layers(entry: Entry, source: Source) -> dict[str, tuple[Any, ...]]:
     """compressed-tensors knows only linear layers, so a bare stack is cut into each expert's."""
@@ -173,8 +164,9 @@ def _relative_error(weight: torch.Tensor, quantized: cubemm.MXTensor) -> float:
 
 
 def _save(tensors: dict[str, torch.Tensor], file: Path) -> None:
+    mode = file.stat().st_mode
     try:
         save_file(tensors, file, {"format": "pt"})
     except SafetensorError as error:
         raise OSError(f"{file.name} cannot be written: {error}") from None
-    file.chmod(file.parent.stat().st_mode & 0o666)  # the package makes its files private
+    file.chmod(mode)  # the package puts a private file in its place

@@ -11,19 +11,19 @@ from rich.filesize import decimal
 from cubemm._arrays import Array
 from cubemm.checkpoint import Checkpoint, Entry
 from cubemm.cli import report
-from cubemm.cli.output import printable, shape_text
+from cubemm.cli.output import shape_text
 
 _SCALE_BIAS = 127
 _NAN_SCALE = 255
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", help="a safetensors or GGUF file, a folder, or a Hub name")
+    parser.add_argument("checkpoint", help="a file of tensors, a folder, or a Hub name")
     parser.add_argument("--match", default="*", metavar="GLOB", help="only tensors named like this")
 
 
 def run(options: argparse.Namespace) -> None:
-    checkpoint = Checkpoint(options.checkpoint)
+    checkpoint = Checkpoint(options.checkpoint, mmap=False)
     entries = [e for e in checkpoint.entries.values() if fnmatchcase(e.name, options.match)]
     if not entries:
         raise ValueError(f"{checkpoint.path} has no tensor that matches {options.match}")
@@ -72,7 +72,7 @@ def _row(entry: Entry, scales: dict[str, Any] | None) -> dict[str, str]:
     if scales and scales["nan"]:
         notes.append(f"{scales['nan']} NaN")
     return {
-        "tensor": printable(entry.name),
+        "tensor": entry.name,
         "format": entry.format,
         "shape": shape_text(entry.shape),
         "size": decimal(entry.nbytes),

@@ -1,6 +1,8 @@
-"""Multiply operands from .npy, safetensors or GGUF files."""
+"""Multiply operands from NumPy, PyTorch, safetensors or GGUF files."""
 
 import argparse
+import contextlib
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -9,9 +11,11 @@ import numpy as np
 
 import cubemm
 from cubemm._arrays import Array, dtype_name, to_numpy
-from cubemm.checkpoint import Checkpoint
+from cubemm.checkpoint._files import SINGLE
 from cubemm.cli import report
-from cubemm.cli.output import shape_text, staged
+from cubemm.cli.operands import Operand
+from cubemm.cli.output import printable, shape_text
+from cubemm.cli.staging import staged_file
 
 _OUTPUTS = (".npy", ".safetensors")
 
@@ -40,18 +44,25 @@ def run(options: argparse.Namespace) -> None:
     if "" in sources:
         raise ValueError("an operand is empty; expected FILE.npy or CHECKPOINT[:TENSOR]")
     if options.output:
-        _check_output(options, sources)
-    a, b, *bias = (_read(source) for source in sources)
-    start = time.perf_counter()
-    try:
-        result = _multiply(a, b, bias[0] if bias else None, options)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{options.a} times {options.b}: {error}") from None
-    milliseconds = (time.perf_counter() - start) * 1e3
-    result = to_numpy(result)
-    if options.output:
-        with staged(options.output) as draft:
-            _write(result, draft)
+        _check_output_type(options)
+    with staged_file(options.output) if options.output else contextlib.nullcontext() as draft:
+        operands = [Operand(source) for source in sources]
+        if options.output:
+            _check_inputs_survive(options.output, operands)
+        a, b = (operand.read() for operand in operands[:2])
+        bias = operands[2].read(as_integers=_is_int8(a)) if options.bias else None
+        start = time.perf_counter()
+        try:
+            result = _multiply(a, b, bias, options)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{options.a} times {options.b}: {error}") from None
+        milliseconds = (time.perf_counter() - start) * 1e3
+        result = to_numpy(result)
+        if draft:
+            _write(result, draft, options.output.suffix)
+    for operand in operands:
+        if operand.was_rounded:
+            print(f"cubemm: {printable(operand.source)} was rounded to float32", file=sys.stderr)
     if options.json:
         figures = {"shape": result.shape, "dtype": str(result.dtype), "milliseconds": milliseconds}
         report.print_json(figures)
@@ -61,48 +72,36 @@ def run(options: argparse.Namespace) -> None:
         print(result)
 
 
-def _split(source: str) -> tuple[str, str | None]:
-    """A path may hold a colon too."""
-    if ":" not in source or Path(source).exists():
-        return source, None
-    path, _, tensor = source.rpartition(":")
-    return path, tensor
-
-
-def _check_output(options: argparse.Namespace, sources: list[str]) -> None:
+def _check_output_type(options: argparse.Namespace) -> None:
     output: Path = options.output
     if output.suffix not in _OUTPUTS or output.is_dir():
         raise ValueError(f"the output is {output}; expected a {' or '.join(_OUTPUTS)} file")
     if output.suffix == ".npy" and options.out_dtype == "bfloat16":
         raise ValueError(f"{output} cannot hold bfloat16; expected a .safetensors file")
-    inputs = {Path(_split(source)[0]).resolve() for source in sources}
-    places = {output.resolve(), *([output.parent.resolve()] if output.suffix != ".npy" else [])}
-    if output.exists() and inputs & places:
-        raise ValueError(f"{output} is an input; expected another file for the output")
 
 
-def _read(source: str) -> Any:
-    path, name = _split(source)
-    if path.lower().endswith(".npy"):
-        try:
-            return np.lib.format.open_memmap(path, "r")
-        except ValueError as error:
-            raise ValueError(f"{path} is truncated or not a .npy of numbers: {error}") from None
-    checkpoint = Checkpoint(path)
-    if name is None and len(checkpoint) != 1:
-        example = next(iter(checkpoint), "TENSOR")
-        raise ValueError(f"{path} has {len(checkpoint)} tensors; name one, as in {path}:{example}")
-    try:
-        return checkpoint[name or next(iter(checkpoint))]
-    except KeyError as error:
-        raise ValueError(error.args[0]) from None
+def _check_inputs_survive(output: Path, operands: list[Operand]) -> None:
+    for checkpoint in (operand.checkpoint for operand in operands):
+        files = list(checkpoint.files)
+        if checkpoint.path.is_dir():
+            files += filter(Path.exists, checkpoint.path.glob("*.safetensors"))
+        if output.exists() and any(output.samefile(file) for file in files):
+            raise ValueError(f"{output} is an input; expected another file for the output")
+        if checkpoint.path.is_dir() and output.resolve() == (checkpoint.path / SINGLE).resolve():
+            raise ValueError(
+                f"{output} would be read in place of the weights in {checkpoint.path}; "
+                "expected another file for the output"
+            )
+
+
+def _is_int8(operand: Any) -> bool:
+    return not isinstance(operand, cubemm.MXTensor) and dtype_name(operand.dtype) == "int8"
 
 
 def _multiply(a: Any, b: Any, bias: Array | None, options: argparse.Namespace) -> Array:
-    is_integer = not isinstance(a, cubemm.MXTensor) and dtype_name(a.dtype) == "int8"
     shared: dict[str, Any] = {
         "bias": bias,
-        "out_dtype": options.out_dtype or (None if is_integer else "float32"),
+        "out_dtype": options.out_dtype or (None if _is_int8(a) else "float32"),
     }
     holds_rows = options.linear or isinstance(b, cubemm.MXTensor)
     is_grouped = options.offs or options.sizes
@@ -115,9 +114,10 @@ def _multiply(a: Any, b: Any, bias: Array | None, options: argparse.Namespace) -
     return cubemm.linear(a, w, **shared)
 
 
-def _write(result: Array, file: Path) -> None:
-    if file.suffix == ".npy":
-        np.save(file, result)
+def _write(result: Array, file: Path, suffix: str) -> None:
+    if suffix == ".npy":
+        with file.open("wb") as stream:
+            np.save(stream, result)
         return
     from safetensors.numpy import save
 
