@@ -62,7 +62,7 @@ def test_the_moe_suite_has_a_row_for_each_mode(cli):
     text = cli("bench moe --models qwen3-30b-a3b --max-mib 16 --tokens 32 --rounds 1")
     rows = [line.split() for line in text.splitlines() if "qwen3" in line]
     assert [row[1:3] for row in rows] == [["exact", "32"], ["int8", "32"]]
-    assert all(float(figure) > 0 for row in rows for figure in row[3:])
+    assert all(float(figure.removesuffix("x")) > 0 for row in rows for figure in row[3:])
 
 
 def test_whole_commands_are_timed_with_their_products():
@@ -74,7 +74,10 @@ def test_whole_commands_are_timed_with_their_products():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("moe --formats mxfp8", "the moe suite has no --formats; expected projection or models"),
+        (
+            "moe --formats mxfp8",
+            "the moe suite has no --formats; expected projection or models or real",
+        ),
         ("dense --max-mib 9", "the dense suite has no --max-mib"),
         ("dense --peers llama.cpp", "llama.cpp is not an installed peer of this suite"),
         ("--peers numpy", "numpy is not an installed peer of this suite"),

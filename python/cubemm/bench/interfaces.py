@@ -17,7 +17,7 @@ from cubemm._arrays import Array
 from cubemm.bench.call import CONVERSIONS, Call
 from cubemm.bench.operands import Operands
 from cubemm.bench.tensors import as_tensor
-from cubemm.bench.timing import Timing, seconds_for
+from cubemm.bench.timing import Runner, Timing, seconds_for
 
 INTERFACES = ("numpy", "pytorch", "c++")
 """For "c++", the time inside the C++ call, which has no output to allocate."""
@@ -26,7 +26,6 @@ DENSE_PEERS = {"OpenBLAS": "numpy", "PyTorch": "torch"}
 
 _LEAST_SECONDS = 0.003
 _MOST_PEER_SECONDS = 1
-Runner = Callable[[], Any]
 
 
 def installed_interfaces() -> list[str]:

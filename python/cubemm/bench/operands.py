@@ -10,7 +10,8 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array, numpy_type
 from cubemm.bench.call import TOP_K, Call
-from cubemm.bench.tensors import as_array
+from cubemm.bench.reference import exact, gated
+from cubemm.bench.tensors import aligned_empty, as_array
 
 _BEYOND_THE_CACHES = 192 << 20
 _PERIOD = 32 * 8191  # of the random values: whole MX blocks, and no multiple of a row's length
@@ -35,9 +36,7 @@ def _filled(role: str, kind: str, period: Array, shape: tuple[int, ...]) -> Arra
     count = math.prod(shape)
     if role not in _pools or _pools[role][0] != kind or _pools[role][1].size < count:
         _pools.pop(role, None)
-        # Aligned as PyTorch's tensors are, for every contender.
-        memory = np.empty(-(-count // len(period)) * period.nbytes + 64, np.uint8)
-        pool = memory[-memory.ctypes.data % 64 :][: len(memory) - 64].view(period.dtype)
+        pool = aligned_empty((-(-count // len(period)) * len(period),), period.dtype)
         pool.reshape(-1, len(period))[:] = period
         _pools[role] = kind, pool
     return _pools[role][1][:count].reshape(shape)
@@ -51,11 +50,6 @@ def _random(role: str, kind: str, *shape: int) -> Any:
     data = _filled(role, kind, periods[0], (*leading, -(-k * len(periods[0]) // _PERIOD)))
     scales = _filled(f"{role} scales", kind, periods[1], (*leading, -(-k // 32)))
     return cubemm.MXTensor(data, scales, kind, k)
-
-
-def _exact(values: Any) -> Array:
-    dense = values.dequantize() if isinstance(values, cubemm.MXTensor) else values
-    return dense.astype(np.float64)
 
 
 def _choices(call: Call) -> Array:
@@ -121,8 +115,8 @@ class Operands:
             "pack": self._sample_conversion,
         }.get(self.call.operation, self._sample_product)
         samples = 1 if self.call.operation == "moe" else 4
-        got, exact = np.hstack([sample(as_array(result), copy, rng) for _ in range(samples)])
-        return math.dist(got, exact) / (math.hypot(*exact) or 1)
+        got, expected = np.hstack([sample(as_array(result), copy, rng) for _ in range(samples)])
+        return math.dist(got, expected) / (math.hypot(*expected) or 1)
 
     def _sample_product(self, result: Array, copy: int, rng: Any) -> tuple[Array, Array]:
         call, w = self.call, self.weights[copy]
@@ -137,17 +131,15 @@ class Operands:
         else:
             stack = (group,) if call.groups > 1 else ()
             x, w, y = self.x[(*stack, row)], w[(*stack, columns)], result[(*stack, row)]
-        return _exact(y[columns]), (_exact(w) * _exact(x)).sum(axis=1)
+        return exact(y[columns]), (exact(w) * exact(x)).sum(axis=1)
 
     def _sample_moe(self, result: Array, copy: int, rng: Any) -> tuple[Array, Array]:
         token, columns = rng.integers(self.call.m), rng.integers(self.call.k, size=32)
-        exact = np.zeros(len(columns))
+        expected = np.zeros(len(columns))
         for expert, weight in zip(self.expert_ids[token], self.expert_weights[token], strict=True):
-            both = np.einsum("nk,k", _exact(self.weights[copy, expert]), _exact(self.x[token]))
-            gate, up = both.reshape(2, -1)
-            inner = gate / (1 + np.exp(-gate)) * up
-            exact += weight * (_exact(self.down[copy, expert, columns]) * inner).sum(axis=1)
-        return _exact(result[token, columns]), exact
+            both = np.einsum("nk,k", exact(self.weights[copy, expert]), exact(self.x[token]))
+            expected += weight * (exact(self.down[copy, expert, columns]) * gated(both)).sum(axis=1)
+        return exact(result[token, columns]), expected
 
     def _sample_conversion(self, result: Any, copy: int, rng: Any) -> tuple[Array, Array]:
         source = self.weights[copy]
@@ -156,4 +148,4 @@ class Operands:
             result, source = result[group], source[group]
         row = rng.integers(self.call.n)
         converted = as_array(result.unpack()) if self.call.operation == "pack" else result
-        return _exact(converted[row]), _exact(source[row])
+        return exact(converted[row]), exact(source[row])

@@ -1,6 +1,7 @@
 """Times grouped products beside the peers and the roofline."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -12,14 +13,9 @@ from cubemm.bench.ceilings import Ceilings
 from cubemm.bench.contender import Case, Cubemm, time_case
 from cubemm.bench.peers import PEERS, peer_process
 from cubemm.bench.timing import Timing, worst_error
-from cubemm.bench.workload import Layer
+from cubemm.bench.workload import Layer, rounding_for
 
 Timer = Callable[[Case, Sequence[int]], Timing]
-
-
-def rounding_for(mode: str, format: str) -> str | None:
-    """`mode` is "exact", "same" for the weights' format, or what `activations=` takes."""
-    return {"exact": None, "same": format}.get(mode, mode)
 
 
 @dataclass(frozen=True)
@@ -61,6 +57,11 @@ class Grid:
     unpacked: bool = False
     rounds: int = 5
     max_bytes: float | None = None
+
+    @property
+    def case_count(self) -> int:
+        layers = self.models, self.projections, self.formats
+        return math.prod(map(len, (*layers, self.activations, self.routings, self.tokens)))
 
     def run(self, samples: list[Ceilings]) -> Iterator[ProductResult]:
         """Yields each case's result, and adds the ceilings that it measures to `samples`."""

@@ -3,8 +3,12 @@
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from statistics import median
+from typing import Any
 
 import numpy as np
+
+Runner = Callable[[], Any]
 
 
 @dataclass(frozen=True)
@@ -13,10 +17,33 @@ class Timing:
     error: float
 
 
-def seconds_for(call: Callable[[], object]) -> float:
+@dataclass(frozen=True)
+class Comparison:
+    """Medians over pairs of calls."""
+
+    milliseconds: float
+    baseline_milliseconds: float
+    ratio: float
+
+
+def seconds_for(call: Runner) -> float:
     start = time.perf_counter()
     call()
     return time.perf_counter() - start
+
+
+def compare(pairs: Iterable[tuple[Runner, Runner]], before: Runner = lambda: None) -> Comparison:
+    """Times each call beside its baseline, with `before` run untimed ahead of both.
+
+    The two swap places from pair to pair, so that neither gains from going second.
+    """
+    seconds: tuple[list[float], list[float]] = [], []
+    for index, pair in enumerate(pairs):
+        for side in (1, 0) if index % 2 else (0, 1):
+            before()
+            seconds[side].append(seconds_for(pair[side]))
+    ratio = median(own / baseline for own, baseline in zip(*seconds, strict=True))
+    return Comparison(median(seconds[0]) * 1e3, median(seconds[1]) * 1e3, ratio)
 
 
 def worst_error(errors: Iterable[float]) -> float:

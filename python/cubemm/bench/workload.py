@@ -30,6 +30,11 @@ PROJECTIONS = ("gate_up", "down")
 ROUTINGS = ("even", "skewed")
 
 
+def rounding_for(mode: str, format: str) -> str | None:
+    """`mode` is "exact", "same" for the weights' format, or what `activations=` takes."""
+    return {"exact": None, "same": format}.get(mode, mode)
+
+
 @dataclass(frozen=True)
 class Layer:
     """One projection's weights, [experts, n, k]."""

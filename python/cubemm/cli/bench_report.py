@@ -6,17 +6,22 @@ from typing import Any
 
 import cubemm
 from cubemm.bench.ceilings import Ceilings
+from cubemm.bench.processor import cpu_name, describe_processor
 from cubemm.bench.products import ProductResult
 from cubemm.cli.report import print_json, print_table
 
 
 def print_json_with_machine(**sections: Any) -> None:
-    print_json(cubemm.info() | sections)
+    print_json(cubemm.info() | {"cpu": cpu_name()} | sections)
+
+
+def print_processor() -> None:
+    print(describe_processor())
 
 
 def print_machine(ceilings: Ceilings) -> None:
     peaks = ", ".join(f"{name} {peak / 1e9:.0f}" for name, peak in ceilings.peaks.items())
-    print(f"{cubemm.info()['isa']} on {cubemm.get_num_threads()} threads")
+    print_processor()
     print(f"Ceilings: {peaks} GOP/s; memory {ceilings.bandwidth / 1e9:.1f} GB/s")
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cubemm.bench.interfaces import DENSE_PEERS
 from cubemm.bench.peers import PEERS
 from cubemm.cli.options import positive
-from cubemm.cli.suites import calls, conversions, moe, products
+from cubemm.cli.suites import awkward, calls, conversions, grids, moe, products, real
 
 
 class _Suite(NamedTuple):
@@ -21,6 +21,7 @@ class _Suite(NamedTuple):
 
 _LAYERS = ("models", "activations", "tokens", "max_mib")
 _PRODUCTS = (*_LAYERS, "projections", "formats", "routings", "unpacked", "peers")
+_DATA = ("inputs", "activations", "tokens")
 _DRAWS = ("seed", "count", "interfaces")
 _SUITES = {
     "projection": _Suite(
@@ -30,6 +31,16 @@ _SUITES = {
     ),
     "models": _Suite(products.run, "every model, projection and routing", _PRODUCTS),
     "moe": _Suite(moe.run, "a whole MXFP4 layer beside its two products", _LAYERS),
+    "real": _Suite(
+        real.run,
+        "a trained model's expert layers beside the same shapes on random data",
+        (*_DATA, "model", "layers", "formats"),
+    ),
+    "awkward": _Suite(
+        awkward.run,
+        "tiny, huge and non-finite values beside ordinary ones, and rounding beside the exact mode",
+        (*_DATA, "kinds", "weights", "side"),
+    ),
     "dense": _Suite(
         calls.run_dense,
         "matmul on random shapes of each class, beside the peers",
@@ -57,8 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--chart", type=Path, help="an .svg or .png to draw projection or dense in, with matplotlib"
     )
-    products.add_arguments(parser)
-    calls.add_arguments(parser)
+    for module in (grids, products, real, awkward, calls):
+        module.add_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:

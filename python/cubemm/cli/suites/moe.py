@@ -4,7 +4,8 @@ import argparse
 import itertools
 
 from cubemm.bench.moe import time_moe
-from cubemm.bench.products import Grid, rounding_for
+from cubemm.bench.products import Grid
+from cubemm.bench.workload import rounding_for
 from cubemm.cli import bench_report, report
 
 
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
                 "tokens": result.tokens,
                 "MoE ms": f"{result.milliseconds:.2f}",
                 "products ms": f"{result.products_milliseconds:.2f}",
-                "ratio": f"{result.ratio:.2f}",
+                "ratio": f"{result.ratio:.2f}x",
             }
             for result in results
         ]

@@ -1,23 +1,16 @@
 """The projection and models suites."""
 
 import argparse
-import math
+from dataclasses import replace
 
-import cubemm
 from cubemm.bench.ceilings import Ceilings
 from cubemm.bench.peers import PEERS
 from cubemm.bench.products import Grid
 from cubemm.bench.workload import MODELS, PROJECTIONS, ROUTINGS
 from cubemm.cli import bench_report, report
-from cubemm.cli.options import check_peers, positive, token_count
+from cubemm.cli.options import check_peers, positive
+from cubemm.cli.suites.grids import with_options
 
-_AXES = {
-    "models": tuple(MODELS),
-    "projections": PROJECTIONS,
-    "formats": cubemm.FORMATS,
-    "activations": ("exact", "same", "int8", *cubemm.FORMATS),
-    "routings": ROUTINGS,
-}
 _SUITES = {
     "projection": Grid(activations=("exact", "int8")),
     "models": Grid(tuple(MODELS), PROJECTIONS, ("mxfp4", "mxfp8"), ("exact", "same"), ROUTINGS),
@@ -26,9 +19,6 @@ _SUITES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("projection, models and moe")
-    for axis, choices in _AXES.items():
-        group.add_argument(f"--{axis}", nargs="+", choices=choices, help="replaces the suite's")
-    group.add_argument("--tokens", nargs="+", type=token_count, help="replaces the suite's")
     group.add_argument("--unpacked", action="store_true", help="also time mapped, unpacked weights")
     group.add_argument("--max-mib", type=positive, help="drop experts to fit the weights in this")
 
@@ -39,17 +29,13 @@ def run(options: argparse.Namespace) -> None:
     if peers is None:
         peers = installed if options.suite == "projection" else []
     check_peers(peers, installed)
-    suite = _SUITES[options.suite]
-    axes = {axis: getattr(options, axis) or getattr(suite, axis) for axis in (*_AXES, "tokens")}
-    grid = Grid(
-        **axes,
+    grid = replace(
+        with_options(_SUITES[options.suite], options),
         peers=peers,
-        unpacked=options.unpacked,
-        rounds=options.rounds,
         max_bytes=options.max_mib and options.max_mib * 2**20,
     )
     samples: list[Ceilings] = []
-    results = report.collect(grid.run(samples), math.prod(map(len, axes.values())))
+    results = report.collect(grid.run(samples), grid.case_count)
     ceilings = Ceilings.median_of(samples)
     absent = [name for name in PEERS if name not in installed]
     if options.json:
