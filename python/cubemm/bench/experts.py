@@ -55,7 +55,7 @@ class Tokens:
     expert_ids: Array
     expert_weights: Array
 
-    def __getitem__(self, rows: slice) -> "Tokens":
+    def __getitem__(self, rows: slice | Array) -> "Tokens":
         return Tokens(self.x[rows], self.expert_ids[rows], self.expert_weights[rows])
 
     def stored_as(self, kind: str) -> "Tokens":

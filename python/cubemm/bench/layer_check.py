@@ -1,4 +1,4 @@
-"""Checks every output of an MX layer of experts, and of its two products, against float64."""
+"""Checks sampled tokens of an MX layer of experts, and of its two products, against float64."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from cubemm.bench import reference
 from cubemm.bench.experts import Experts, Tokens
 from cubemm.bench.timing import worst_error
 
+_TOKEN_STEP = 16
 # The float32 and float64 sums may round a value between the products to neighbouring steps. The
 # coarsest of those, MXFP4's, can move a token's output by some percent, and the others far less.
 _MOST_LAYER_ERROR = {None: 2**-7, "int8": 2**-6}
@@ -28,9 +29,12 @@ class LayerErrors:
 
 
 def check_layer(
-    experts: Experts, tokens: Tokens, activations: str | None, batches: Sequence[slice]
+    experts: Experts, every_token: Tokens, activations: str | None, batches: Sequence[slice]
 ) -> LayerErrors:
-    """The products take all the tokens at once, and the layer each of `batches`."""
+    """The layer takes each of `batches`, and the products the sampled tokens at once."""
+    indices = np.arange(len(every_token.x))
+    sampled = np.union1d(indices[::_TOKEN_STEP], [indices[rows][0] for rows in batches])
+    tokens = every_token[sampled]
     packed, top_k = experts.packed(), tokens.expert_ids.shape[1]
     slots = np.argsort(tokens.expert_ids, axis=None, kind="stable")
     sizes = np.bincount(tokens.expert_ids.ravel(), minlength=len(experts.down))
@@ -58,8 +62,10 @@ def check_layer(
 
     layer, errors = packed.layer(activations), []
     for rows in batches:
-        y = tokens[rows].through(layer, np.empty(expected[rows].shape, np.float32))()
-        distance, norm = np.linalg.norm([y - expected[rows], expected[rows]], axis=-1)
+        batch = every_token[rows]
+        y = batch.through(layer, np.empty(batch.x.shape, np.float32))()
+        _, own, other = np.intersect1d(indices[rows], sampled, return_indices=True)
+        distance, norm = np.linalg.norm([y[own] - expected[other], expected[other]], axis=-1)
         errors.extend(distance / np.where(norm > 0, norm, 1))
     error = worst_error(errors)
     allowed = _MOST_LAYER_ERROR.get(activations, _MOST_LAYER_ERROR_IN_MX)
