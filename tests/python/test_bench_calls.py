@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_info
 import cubemm
 from cubemm.bench import draws
 from cubemm.bench.call import Call
-from cubemm.bench.interfaces import DENSE_PEERS, INTERFACES, time_call
+from cubemm.bench.interfaces import INTERFACES, time_call
 from cubemm.bench.operands import Operands
 from cubemm.bench.process import PeerProcess
 
@@ -31,7 +31,7 @@ def test_each_operation_is_timed_and_checked(call, interface):
     assert timing.seconds[0] > 0
 
 
-@pytest.mark.parametrize("peer", DENSE_PEERS)
+@pytest.mark.parametrize("peer", ["OpenBLAS", "PyTorch matmul"])
 @pytest.mark.parametrize("layout", draws.LAYOUTS)
 def test_peers_get_the_same_product(peer, layout):
     assert (

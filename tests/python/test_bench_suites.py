@@ -3,11 +3,15 @@
 import json
 import sys
 import xml.etree.ElementTree as ET
+from dataclasses import replace
 
 import pytest
 
 from cubemm.bench import draws
+from cubemm.bench.charts import draw_products
 from cubemm.bench.commands import time_commands
+from cubemm.bench.processor import describe_processor
+from cubemm.bench.products import Grid
 
 SMALL_BENCH = "bench --models qwen3-30b-a3b --max-mib 16 --tokens 2 --rounds 1"
 SMALL_DENSE = "bench dense --classes square --types float32 --count 1 --rounds 1 --interfaces numpy"
@@ -24,17 +28,31 @@ def test_bench_reports_time_share_and_error(cli):
     assert exact["error"] < 1e-5 < rounded["error"] < 0.1
     assert min(exact["milliseconds"], exact["roofline_share"]) > 0
     assert all(rival["ratio"] > 0 and rival["error"] < 0.1 for rival in exact["rivals"].values())
-    assert len(exact["rivals"]) == 2
+    assert {name: rival["allocates"] for name, rival in exact["rivals"].items()} == {
+        "torch": True,
+        "unpacked": False,
+    }
+    assert report["peers"]["torch"].startswith("PyTorch ")
 
 
 def test_bench_prints_a_table(cli):
     assert "Roofline share: geometric mean" in cli(f"{SMALL_BENCH} --activations exact --peers")
 
 
-def test_the_projection_chart_has_each_mode_and_contender(cli, tmp_path):
+def test_the_projection_chart_names_the_machine_shape_modes_and_contenders(cli, tmp_path):
     cli(f"{SMALL_BENCH} --peers --unpacked --chart {tmp_path}/chart.svg")
-    titles = {"mxfp4, exact activations", "mxfp4, int8 activations"}
-    assert titles | {"cubemm", "unpacked"} <= texts_of(tmp_path / "chart.svg")
+    titles = {f"qwen3-30b-a3b gate_up, mxfp4, {mode} activations" for mode in ("exact", "int8")}
+    shape = "10 experts, top 8, N 1536, K 2048, even routing"
+    expected = {*titles, shape, describe_processor(), "cubemm", "unpacked"}
+    assert expected <= texts_of(tmp_path / "chart.svg")
+
+
+def test_a_peers_name_and_build_stay_text_in_the_chart(tmp_path):
+    name = r"_$\alpha$ <b>"
+    [result] = Grid(["qwen3-30b-a3b"], tokens=[8], unpacked=True, rounds=1, max_bytes=1).run([])
+    result = replace(result, rivals={name: result.rivals["unpacked"]})
+    draw_products([result], {name: "$x^$"}, tmp_path / "chart.svg")
+    assert {name, f"{name}: $x^$"} <= texts_of(tmp_path / "chart.svg")
 
 
 def test_the_dense_suite_reports_and_draws_a_ratio_for_each_layout(cli, tmp_path):
@@ -81,6 +99,11 @@ def test_whole_commands_are_timed_with_their_products():
         ("dense --max-mib 9", "the dense suite has no --max-mib"),
         ("dense --peers llama.cpp", "llama.cpp is not an installed peer of this suite"),
         ("--peers numpy", "numpy is not an installed peer of this suite"),
+        ("--ggml build", "--ggml is 'build'; expected NAME=PATH"),
+        ("--ggml mine=absent", "absent has no ggml library"),
+        ("--ggml unpacked=build", "expected one that no contender has"),
+        ("dense --ggml mine=build", "the dense suite has no --ggml"),
+        ("dense --interfaces c++ --chart chart.svg", "no peer takes these types and interfaces"),
         ("--chart chart.pdf", "expected an .svg or .png"),
         ("--chart absent/chart.svg", "in a folder that exists"),
         ("dense --peers numpy --types int8 --chart chart.svg", "no peer takes these types"),

@@ -1,20 +1,22 @@
 """Times lists of Calls beside the roofline and the dense peers."""
 
-import importlib.util
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 from cubemm.bench.call import Call
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.interfaces import DENSE_PEERS, takes, time_call, time_each
+from cubemm.bench.interfaces import PYTHON_INTERFACES, time_call
 from cubemm.bench.operands import active_groups
+from cubemm.bench.peers.dense import DENSE_PEERS
 from cubemm.bench.process import PeerProcess
-from cubemm.bench.timing import Timing
+from cubemm.bench.timing import Timing, median_ratio
 
-# A peer this far behind is not timed again.
-_HOPELESS = 4
+# A peer is spared a call only if it would pass both limits. PyTorch's float16 can take minutes.
+HOPELESS_SECONDS = 1
+HOPELESS_RATIO = 20
+_PROBE_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,10 @@ class CallResult:
     error: float
     best_peer: str | None = None
     ratio: float | None = None
-    """The best peer's time over cubemm's."""
+    """The best peer's time over cubemm's. Both allocate the output, and are called from Python."""
     peer_error: float | None = None
-
-
-def installed_peers() -> list[str]:
-    return [name for name, package in DENSE_PEERS.items() if importlib.util.find_spec(package)]
+    hopeless_peers: Sequence[str] = ()
+    """Those that take the call but were not timed on it."""
 
 
 def _least_seconds(call: Call, ceilings: Ceilings) -> float:
@@ -57,9 +57,11 @@ def time_labelled(
     """Yields each label's results, and adds the ceilings that it measures to `samples`."""
     with ExitStack() as stack:
         processes = {name: stack.enter_context(PeerProcess(spins_long=True)) for name in peers}
-        for label, calls in labelled.items():
+        for label, listed in labelled.items():
+            calls = list(dict.fromkeys(listed))
             timings: dict[tuple[str, Call], list[Timing]] = {}
             limits: dict[Call, list[float]] = {}
+            taken: dict[str, list[Call]] = {}
             for _ in range(rounds):
                 for call in calls:
                     for interface in interfaces:
@@ -67,32 +69,35 @@ def time_labelled(
                     # Shared memory's speed can halve within a second.
                     samples.append(Ceilings.sample())
                     limits.setdefault(call, []).append(_least_seconds(call, samples[-1]))
-                _time_peers(calls, interfaces[0], processes, timings)
+                for peer, process in processes.items():
+                    if peer not in taken:
+                        own = {call: timings[interfaces[0], call][0].seconds[0] for call in calls}
+                        taken[peer] = process.call(worth_timing, peer, own)
+                    for call, timing in process.call(_time_each, peer, taken[peer]).items():
+                        timings.setdefault((peer, call), []).append(timing)
             yield [
                 _result(label, call, interface, peers, timings, median(limits[call]))
-                for call in calls
+                for call in listed
                 for interface in interfaces
             ]
 
 
-def _seconds(timings: Sequence[Timing]) -> float:
-    return median(timing.seconds[0] for timing in timings)
+def worth_timing(peer: str, own_seconds: Mapping[Call, float]) -> list[Call]:
+    """The calls that the peer takes, less those that a corner of the product shows hopeless."""
+
+    def is_hopeless(call: Call, own: float) -> bool:
+        m, n, k = (min(side, _PROBE_SIDE) for side in (call.m, call.n, call.k))
+        corner = replace(call, m=m, n=n, k=k, groups=1)
+        most = max(HOPELESS_SECONDS, HOPELESS_RATIO * own) * corner.operations / call.operations
+        # Each timing follows a call that warms up, and one fast enough clears the peer.
+        return corner != call and all(time_call(peer, corner).seconds[0] > most for _ in range(3))
+
+    takes = DENSE_PEERS[peer].takes
+    return [call for call, own in own_seconds.items() if takes(call) and not is_hopeless(call, own)]
 
 
-def _time_peers(
-    calls: Sequence[Call],
-    interface: str,
-    processes: Mapping[str, PeerProcess],
-    timings: dict[tuple[str, Call], list[Timing]],
-) -> None:
-    def has_a_chance(peer: str, call: Call) -> bool:
-        own, so_far = timings[interface, call], timings.get((peer, call))
-        return _seconds(so_far) < _HOPELESS * _seconds(own) if so_far else len(own) == 1
-
-    for peer, process in processes.items():
-        if taken := [call for call in calls if takes(peer, call) and has_a_chance(peer, call)]:
-            for call, timing in process.call(time_each, peer, taken).items():
-                timings.setdefault((peer, call), []).append(timing)
+def _time_each(peer: str, calls: Sequence[Call]) -> dict[Call, Timing]:
+    return {call: time_call(peer, call) for call in calls}
 
 
 def _result(
@@ -103,11 +108,21 @@ def _result(
     timings: Mapping[tuple[str, Call], Sequence[Timing]],
     least_seconds: float,
 ) -> CallResult:
-    seconds = _seconds(timings[interface, call])
-    own = (seconds * 1e6, least_seconds / seconds, timings[interface, call][0].error)
-    rivals = {peer: timings[peer, call] for peer in peers if (peer, call) in timings}
-    if not rivals:
-        return CallResult(label, call, interface, *own)
-    best = min(rivals, key=lambda peer: _seconds(rivals[peer]))
-    ratio = _seconds(rivals[best]) / seconds
-    return CallResult(label, call, interface, *own, best, ratio, rivals[best][0].error)
+    def seconds(contender: str) -> list[float]:
+        return [timing.seconds[0] for timing in timings[contender, call]]
+
+    own, error = median(seconds(interface)), timings[interface, call][0].error
+    result = CallResult(label, call, interface, own * 1e6, least_seconds / own, error)
+    if interface not in PYTHON_INTERFACES:
+        return result
+    takers = [peer for peer in peers if DENSE_PEERS[peer].takes(call)]
+    result = replace(result, hopeless_peers=[p for p in takers if (p, call) not in timings])
+    ratios = {
+        p: median_ratio(seconds(p), seconds(interface)) for p in takers if (p, call) in timings
+    }
+    if not ratios:
+        return result
+    best = min(ratios, key=ratios.__getitem__)
+    return replace(
+        result, best_peer=best, ratio=ratios[best], peer_error=timings[best, call][0].error
+    )

@@ -12,6 +12,11 @@ import cubemm
 from cubemm import _core
 from cubemm._arrays import Array
 
+# Types by what holds their elements exactly, with any block scale set aside.
+_SMALL_INTEGERS = {"mxfp4", "mxfp4_e1m2"}
+_INTEGERS = {*_SMALL_INTEGERS, "mxint8", "int8"}
+_FIT_BFLOAT16 = {*_INTEGERS, "mxfp8", "mxfp8_e5m2", "bfloat16"}
+
 
 @functools.cache
 def _beyond_the_caches() -> Iterator[Array]:
@@ -45,5 +50,20 @@ class Ceilings:
         return cls(peaks, median(s.bandwidth for s in samples))
 
     def peak_for(self, x: str, w: str, activations: str | None) -> float:
-        """Of the fastest instruction that is exact for these types."""
-        return self.peaks[cubemm.kernel_name(x, w, activations)]
+        """Of the fastest instruction that is exact for these types, whichever kernel runs."""
+        operands = {activations or x, w}
+        return max(peak for kernel, peak in self.peaks.items() if _is_exact(kernel, operands))
+
+
+def _is_exact(kernel: str, operands: set[str]) -> bool:
+    """A kernel's name ends with the type that its instruction multiplies."""
+    if kernel.endswith("_fp32"):
+        return True
+    if kernel.endswith("_bf16"):
+        return operands <= _FIT_BFLOAT16
+    if kernel.endswith(("_int16", "_dense_int8")):
+        return operands <= _INTEGERS
+    if kernel.endswith("_int8"):
+        # Without a dense int8 kernel beside it, it adds in 16 bits, which 8-bit pairs overflow.
+        return operands <= _INTEGERS and bool(operands & _SMALL_INTEGERS)
+    raise ValueError(f"the kernel is {kernel}; expected a name that ends with its operands' type")

@@ -1,7 +1,8 @@
 """Charts of the results, drawn with matplotlib."""
 
+import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -10,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from cubemm.bench.calls import CallResult
+from cubemm.bench.processor import describe_processor
 from cubemm.bench.products import ProductResult
 
 _WIN, _LOSS = "#1f6fb4", "#d1342f"
@@ -44,27 +46,51 @@ def draw_dense(results: Sequence[CallResult], file: Path) -> None:
         axes.xaxis.set_major_formatter("{x:g}x")
         axes.set(title=kind, yticks=range(len(classes)), yticklabels=list(classes))
         axes.set(xlim=(min(0.5, axes.get_xlim()[0]), None), ylim=(len(classes) - 0.5, -0.5))
+    figure.suptitle(describe_processor(), fontsize="medium", parse_math=False)
     figure.supxlabel("Speed over the best peer. Red crosses are losses; bars are geometric means.")
     _save(figure, file)
 
 
-def draw_products(results: Sequence[ProductResult], file: Path) -> None:
-    """One panel for each mode of activations: every contender's speed by the token count."""
+def draw_products(results: Sequence[ProductResult], builds: Mapping[str, str], file: Path) -> None:
+    """One panel for each layer and mode: every contender's speed by the token count."""
     panels: dict[str, list[ProductResult]] = {}
-    for result in results:
-        panels.setdefault(f"{result.format}, {result.activations or 'exact'}", []).append(result)
-    figure = Figure(figsize=(4.8 * len(panels), 3.6), layout="constrained")
-    all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
-    for axes, (title, rows) in zip(all_axes, panels.items(), strict=True):
-        tokens = [row.tokens for row in rows]
-        limits = [row.gops / row.roofline_share for row in rows]
-        axes.plot(tokens, limits, ":", color="grey", label="the machine's limit")
-        axes.plot(tokens, [row.gops for row in rows], "o-", color=_WIN, label="cubemm")
-        for index, name in enumerate(rows[0].rivals, 1):
-            speeds = [row.gops / row.rivals[name].ratio for row in rows]
-            axes.plot(tokens, speeds, "s-", color=f"C{index}", markersize=4, label=name)
-        axes.set_xscale("log", base=2)
-        axes.set(title=f"{title} activations", xlabel="tokens", ylabel="GOP/s", ylim=(0, None))
-        axes.set(xticks=tokens, xticklabels=tokens)
-        axes.legend(frameon=False, fontsize="small")
+    for r in results:
+        title = (
+            f"{r.model} {r.projection}, {r.format}, {r.activations or 'exact'} activations\n"
+            f"{r.experts} experts, top {r.top_k}, N {r.n}, K {r.k}, {r.routing} routing"
+        )
+        panels.setdefault(title, []).append(r)
+    notes = [describe_processor(), *(f"{name}: {build}" for name, build in builds.items())]
+    columns = min(len(panels), 2)
+    grid_rows = math.ceil(len(panels) / columns)
+    size = max(4.8 * columns, 7), 3.8 * grid_rows + 0.15 * len(notes)
+    figure = Figure(figsize=size, layout="constrained")
+    for index, (title, rows) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(grid_rows, columns, index)
+        axes.set_title(title, fontsize="medium")
+        _draw_speeds(axes, rows)
+    figure.supxlabel("\n".join(notes), x=0.01, ha="left", fontsize="small", parse_math=False)
     _save(figure, file)
+
+
+def _draw_speeds(axes: Any, rows: Sequence[ProductResult]) -> None:
+    tokens = [row.tokens for row in rows]
+    labels = []
+
+    def line(label: str, speeds: Sequence[float | None], style: str, color: str) -> None:
+        axes.plot(tokens, speeds, style, color=color, markersize=4)
+        labels.append(label)
+
+    line("the machine's limit", [row.gops / row.roofline_share for row in rows], ":", "grey")
+    line("cubemm", [row.gops for row in rows], "o-", _WIN)
+    if rows[0].allocating_gops:
+        line("cubemm, allocating its output", [row.allocating_gops for row in rows], "--", _WIN)
+    for index, (name, rival) in enumerate(rows[0].rivals.items(), 1):
+        label, style = (
+            (f"{name}, allocating its output", "s--") if rival.allocates else (name, "s-")
+        )
+        line(label, [row.rivals[name].gops for row in rows], style, f"C{index}")
+    axes.set_xscale("log", base=2)
+    axes.set(xlabel="tokens", ylabel="GOP/s", ylim=(0, None), xticks=tokens, xticklabels=tokens)
+    for text in axes.legend(axes.lines, labels, frameon=False, fontsize="small").get_texts():
+        text.set_parse_math(False)

@@ -1,7 +1,7 @@
 """How one library's expert projection is timed, and cubemm's own."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -10,7 +10,7 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array
 from cubemm._tensor import Weight
-from cubemm.bench.timing import Timing, seconds_for
+from cubemm.bench.timing import Runner, Timing, seconds_for
 from cubemm.bench.workload import Batch, Layer
 
 
@@ -28,14 +28,24 @@ class Case:
 class Contender(Protocol):
     """Holds one layer's weights in its own best form."""
 
-    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+    def prepare(self, batch: Batch, activations: str | None) -> Runner:
         """Sets up the inputs and returns the call to time."""
 
     def result(self, batch: Batch) -> Array:
         """The last call's output, with its rows grouped by expert."""
 
 
-def time_case(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing:
+Timer = Callable[[Case, Sequence[int]], dict[str, Timing]]
+"""Times a case on each of the seeds, for each form that a library can hold the weights in."""
+
+
+def time_forms(
+    forms: Mapping[str, Contender], case: Case, seeds: Sequence[int]
+) -> dict[str, Timing]:
+    return {form: _time_case(contender, case, seeds) for form, contender in forms.items()}
+
+
+def _time_case(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing:
     """Times one call on each seed's routing, and checks the last."""
     batches = [case.batch(seed) for seed in seeds]
     # One token wakes the threads without leaving much of the weights in the cache.
@@ -56,19 +66,38 @@ def _mapped(array: Array) -> Array:
     return mapped
 
 
-class Cubemm:
+def mapped(w: cubemm.MXTensor) -> cubemm.MXTensor:
+    """A copy in a read-only mapping of a file."""
+    return cubemm.MXTensor(_mapped(w.data), _mapped(w.scales), w.format)
+
+
+class Allocating:
+    """grouped_linear from NumPy, with bfloat16 x and a bfloat16 output that the call allocates."""
+
+    def __init__(self, w: Weight) -> None:
+        self._w = w
+        self._y: Array = None
+
+    def prepare(self, batch: Batch, activations: str | None) -> Runner:
+        x = batch.grouped_x()
+
+        def call() -> None:
+            self._y = cubemm.grouped_linear(x, self._w, batch.ends, activations=activations)
+
+        return call
+
+    def result(self, batch: Batch) -> Array:
+        return self._y
+
+
+class Preallocated:
     """grouped_linear from NumPy, with bfloat16 x and a preallocated float32 out."""
 
-    def __init__(self, layer: Layer, packed: bool = True) -> None:
-        w = layer.weights()
-        self._w: Weight = (
-            cubemm.pack(w)
-            if packed
-            else cubemm.MXTensor(_mapped(w.data), _mapped(w.scales), w.format)
-        )
-        self._out = np.empty((0, layer.n), np.float32)
+    def __init__(self, w: Weight) -> None:
+        self._w = w
+        self._out = np.empty((0, 0), np.float32)
 
-    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+    def prepare(self, batch: Batch, activations: str | None) -> Runner:
         x = batch.grouped_x()
         if len(self._out) < len(x):
             self._out = np.full((len(x), batch.layer.n), np.nan, np.float32)

@@ -2,30 +2,25 @@
 
 import importlib.util
 import itertools
-import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 import cubemm
 from cubemm import _core
-from cubemm._arrays import Array
 from cubemm.bench.call import CONVERSIONS, Call
 from cubemm.bench.operands import Operands
+from cubemm.bench.peers.dense import DENSE_PEERS
 from cubemm.bench.tensors import as_tensor
 from cubemm.bench.timing import Runner, Timing, seconds_for
 
-INTERFACES = ("numpy", "pytorch", "c++")
-"""For "c++", the time inside the C++ call, which has no output to allocate."""
-DENSE_PEERS = {"OpenBLAS": "numpy", "PyTorch": "torch"}
-"""And the package that each comes in."""
+PYTHON_INTERFACES = ("numpy", "pytorch")
+INTERFACES = (*PYTHON_INTERFACES, "c++")
+"""For "c++", the time inside the C++ call. That allocates no output, so it meets no peer."""
 
 _LEAST_SECONDS = 0.003
-_MOST_PEER_SECONDS = 1
 
 
 def installed_interfaces() -> list[str]:
@@ -56,28 +51,10 @@ def _cubemm(operands: Operands, copy: int, convert: Callable[[Any], Any]) -> par
     return partial(layer, x, convert(operands.expert_ids), convert(operands.expert_weights))
 
 
-def _pytorch_peer(a: Array, b: Array) -> Runner:
-    torch = importlib.import_module("torch")
-    torch.set_num_threads(cubemm.get_num_threads())
-    a, b = as_tensor(a), as_tensor(b)
-    if a.dtype != torch.int8:
-        return partial(torch.matmul, a, b)
-    if a.ndim == 2:
-        return partial(torch._int_mm, a, b)
-    # It has no batched product with int32 sums, and float32 is faster than a loop.
-    return lambda: torch.matmul(a.float(), b.float()).int()
-
-
 def _runner(interface: str, operands: Operands, copy: int) -> Any:
     if interface in INTERFACES:
         return _cubemm(operands, copy, as_tensor if interface == "pytorch" else lambda array: array)
-    a, b = operands.x, operands.weights[copy].swapaxes(-1, -2)
-    return _pytorch_peer(a, b) if interface == "PyTorch" else partial(np.matmul, a, b)
-
-
-def takes(peer: str, call: Call) -> bool:
-    """NumPy hands only float32 to OpenBLAS."""
-    return peer != "OpenBLAS" or call.x == "float32"
+    return DENSE_PEERS[interface].runner(operands.x, operands.weights[copy].swapaxes(-1, -2))
 
 
 def time_call(interface: str, call: Call) -> Timing:
@@ -99,19 +76,3 @@ def time_call(interface: str, call: Call) -> Timing:
         if time.perf_counter() > deadline and (len(seconds) >= 3 or sum(seconds) > 0.01):
             break
     return Timing([median(seconds)], error)
-
-
-def time_each(peer: str, calls: Sequence[Call]) -> dict[Call, Timing]:
-    """Skips the calls that the peer's speed on a smaller one says would take too long.
-
-    PyTorch's float16 products can take minutes.
-    """
-    timings = {}
-    speeds: dict[str, float] = {}  # by layout
-    for call in sorted(calls, key=lambda call: call.operations):
-        if call.operations > _MOST_PEER_SECONDS * speeds.get(call.layout, math.inf):
-            continue
-        timings[call] = time_call(peer, call)
-        if timings[call].seconds[0] > _LEAST_SECONDS:
-            speeds[call.layout] = call.operations / timings[call].seconds[0]
-    return timings

@@ -1,15 +1,16 @@
 """Times a whole MoE call beside its two products."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import partial
-from statistics import median
 
 import numpy as np
 
 import cubemm
+from cubemm._tensor import Weight
 from cubemm.bench.ceilings import evict_caches
-from cubemm.bench.timing import seconds_for
+from cubemm.bench.experts import Tokens
+from cubemm.bench.timing import Runner, compare
 from cubemm.bench.workload import PROJECTIONS, Batch, Layer
 
 
@@ -37,24 +38,23 @@ def time_moe(
     for mode in activations:
         layer = cubemm.MoE(gate_up, down, activations=mode)
         for tokens in token_counts:
-            whole, products = [], []
-            for seed in range(rounds * max(1, 32 // tokens)):
-                batch = Batch(first, tokens, "even", seed)
-                x = batch.grouped_x()
-                both = np.ones((len(x), first.n), x.dtype)
-                y = np.ones((len(x), second.n), np.float32)
-                weights = np.ones(batch.expert_ids.shape, np.float32)
-                product = partial(cubemm.grouped_linear, offs=batch.ends, activations=mode)
-                calls = [
-                    partial(layer, batch.x, batch.expert_ids, weights, out=batch.x.copy()),
-                    partial(product, x, gate_up, out=both),
-                    partial(product, both[:, : second.k], down, out=y),
-                ]
-                seconds = []
-                for timed in (calls[:1], calls[1:]):
-                    evict_caches()
-                    seconds.append(sum(map(seconds_for, timed)))
-                whole.append(seconds[0])
-                products.append(seconds[1])
-            ratio = median(a / b for a, b in zip(whole, products, strict=True))
-            yield MoeResult(model, mode, tokens, median(whole) * 1e3, median(products) * 1e3, ratio)
+            seeds = range(rounds * max(1, 32 // tokens))
+            pairs = (
+                _pair(layer, gate_up, down, Batch(first, tokens, "even", s), mode) for s in seeds
+            )
+            timing = compare(pairs, before=evict_caches)
+            yield MoeResult(model, mode, tokens, *astuple(timing))
+
+
+def _pair(
+    layer: cubemm.MoE, gate_up: Weight, down: Weight, batch: Batch, activations: str | None
+) -> tuple[Runner, Runner]:
+    x = batch.grouped_x()
+    both, y = np.ones((len(x), batch.layer.n), x.dtype), np.ones(x.shape, np.float32)
+    inner = both[:, : batch.layer.n // 2]
+    product = partial(cubemm.grouped_linear, offs=batch.ends, activations=activations)
+    tokens = Tokens(batch.x, batch.expert_ids, np.ones(batch.expert_ids.shape, np.float32))
+    return (
+        tokens.through(layer, batch.x.copy()),
+        lambda: (product(x, gate_up, out=both), product(inner, down, out=y)),
+    )

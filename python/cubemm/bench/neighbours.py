@@ -2,17 +2,23 @@
 
 import argparse
 import functools
+import importlib.util
+import itertools
+import math
 from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import cubemm
 from cubemm._tensor import BLOCK
+from cubemm.bench import reference
 from cubemm.bench.process import PeerProcess
-from cubemm.bench.timing import seconds_for
+from cubemm.bench.processor import describe_processor
+from cubemm.bench.timing import median_ratio, seconds_for
 from cubemm.bench.workload import MODELS
 from cubemm.cli.options import token_count
 from cubemm.cli.report import print_table
@@ -47,14 +53,14 @@ def _cubemm() -> _Layer:
 
 
 @functools.cache
-def _kt_kernel(most_tokens: int) -> _Layer:
+def _kt_kernel(workers: int, most_tokens: int) -> _Layer:
     """Set up as the package's NativeMoEWrapper does, without that class's GPU buffers."""
     from kt_kernel import kt_kernel_ext
     from kt_kernel.utils.amx import _select_mxfp4_backend
 
     pool = kt_kernel_ext.WorkerPoolConfig()
     pool.subpool_count, pool.subpool_numa_map = 1, [0]
-    pool.subpool_thread_count = [cubemm.get_num_threads()]
+    pool.subpool_thread_count = [workers]
     queue = kt_kernel_ext.CPUInfer(pool)
     config = kt_kernel_ext.moe.MOEConfig(
         _MODEL.experts, _MODEL.top_k, _MODEL.hidden, _MODEL.intermediate, 0
@@ -82,27 +88,48 @@ def _kt_kernel(most_tokens: int) -> _Layer:
 
 
 def _time_layer(make: Callable[[], _Layer], tokens: int, seed: int) -> tuple[float, Any]:
-    layer, results = make(), []
-    seconds = [seconds_for(lambda b=b: results.append(layer(*b))) for b in _batches(tokens, seed)]  # type: ignore[misc]
-    return median(seconds), results[0].float().numpy()
+    """The median time, and the first token's output from the first batch."""
+    layer, batches = make(), _batches(tokens, seed)
+    layer(*_batches(1, _ROUNDS + seed)[0])  # wakes the threads
+    seconds = [seconds_for(functools.partial(layer, *batch)) for batch in batches]
+    return median(seconds), layer(*batches[0])[0].double().numpy()
+
+
+def _first_output(weights: list[tuple[Tensor, Tensor]], tokens: int, seed: int) -> Any:
+    """What `_time_layer` should return, in float64."""
+    x, ids, shares = (part[0] for part in _batches(tokens, seed)[0])
+    y = np.zeros(_MODEL.hidden)
+    for expert, share in zip(ids, shares.tolist(), strict=True):
+        gate, up, down = (
+            reference.exact(cubemm.MXTensor(data[expert].numpy(), scales[expert].numpy(), "mxfp4"))
+            for data, scales in weights
+        )
+        sums = np.einsum("nk,k", np.concatenate([gate, up]), x.double().numpy())
+        y += share * np.einsum("nk,k", down, reference.gated(sums))
+    return y
 
 
 def beside_kt_kernel(token_counts: list[int]) -> list[dict[str, object]]:
-    rows: list[dict[str, object]] = []
-    kt_kernel = functools.partial(_kt_kernel, max(token_counts))
+    """kt-kernel's queue thread spins beside its workers, so both sides leave a core for it."""
+    workers, weights = cubemm.get_num_threads() - 1, _weights()
+    kt_kernel = functools.partial(_kt_kernel, workers, max(token_counts))
+    rows = []
     with PeerProcess() as ours, PeerProcess(spins_long=True) as theirs:
+        ours.call(cubemm.set_num_threads, workers)
+        sides = {"cubemm": (ours, _cubemm), "kt-kernel": (theirs, kt_kernel)}
         for tokens in token_counts:
-            rounds = [
-                [
-                    process.call(_time_layer, make, tokens, seed)
-                    for process, make in ((ours, _cubemm), (theirs, kt_kernel))
-                ]
-                for seed in range(_ROUNDS)
-            ]
-            a, b = (median(pair[side][0] for pair in rounds) * 1e3 for side in (0, 1))
-            y, peer_y = (torch.from_numpy(result) for _, result in rounds[-1])
-            row = {"tokens": tokens, "cubemm ms": f"{a:.2f}", "kt-kernel ms": f"{b:.2f}"}
-            rows.append(row | {"difference": f"{(y - peer_y).norm() / y.norm():.1e}"})
+            seconds: dict[str, list[float]] = {name: [] for name in sides}
+            outputs = {}
+            for seed, (name, (process, make)) in itertools.product(range(_ROUNDS), sides.items()):
+                time, outputs[name] = process.call(_time_layer, make, tokens, seed)
+                seconds[name].append(time)
+            expected = _first_output(weights, tokens, _ROUNDS - 1)
+            row: dict[str, object] = {"tokens": tokens, "workers each": workers}
+            for name, y in outputs.items():
+                row[f"{name} ms"] = f"{median(seconds[name]) * 1e3:.2f}"
+                row[f"{name} error"] = f"{math.dist(y, expected) / math.hypot(*expected):.0e}"
+            ratio = median_ratio(seconds["kt-kernel"], seconds["cubemm"])
+            rows.append(row | {"its time over ours": f"{ratio:.2f}x"})
     return rows
 
 
@@ -139,7 +166,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=token_count, nargs="+", default=[1, 8, 128, 512])
     parser.add_argument("--kt-kernel", action="store_true", help="compare with that package")
     options = parser.parse_args()
+    print(describe_processor())
     if options.kt_kernel:
+        if cubemm.get_num_threads() < 2:
+            parser.error("there is 1 thread; expected 2 or more, as kt-kernel's queue takes one")
+        if not importlib.util.find_spec("kt_kernel"):
+            parser.error("--kt-kernel needs that package; pip install --no-deps kt-kernel")
         print_table(beside_kt_kernel(options.tokens))
     else:
         print_table([in_turn_with_pytorch(tokens) for tokens in options.tokens])

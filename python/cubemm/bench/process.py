@@ -3,10 +3,10 @@
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar
+from unittest.mock import patch
 
 import cubemm
 
@@ -17,18 +17,6 @@ _SHORT_SPIN_SECONDS = 0.03
 _LONG_SPIN_SECONDS = 0.15
 
 
-@contextmanager
-def _variable(name: str, value: str) -> Iterator[None]:
-    before = os.environ.get(name)
-    os.environ[name] = value
-    try:
-        yield
-    finally:
-        del os.environ[name]
-        if before is not None:
-            os.environ[name] = before
-
-
 class PeerProcess(ProcessPoolExecutor):
     """Has as many threads as cubemm has here, for cubemm and for NumPy's OpenBLAS."""
 
@@ -36,8 +24,10 @@ class PeerProcess(ProcessPoolExecutor):
         super().__init__(1, multiprocessing.get_context("spawn"))
         self._spin_seconds = _LONG_SPIN_SECONDS if spins_long else _SHORT_SPIN_SECONDS
         threads = cubemm.get_num_threads()
-        # The first task starts the process, where OpenBLAS reads this as it loads.
-        with _variable("OPENBLAS_NUM_THREADS", str(threads)):
+        # The first task starts the process, where OpenBLAS reads its settings as it loads.
+        with patch.dict(os.environ, OPENBLAS_NUM_THREADS=str(threads)):
+            for override in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they hide the real CPU
+                os.environ.pop(override, None)
             self.submit(cubemm.set_num_threads, threads).result()
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:

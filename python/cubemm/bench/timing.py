@@ -1,7 +1,7 @@
 """What every benchmark records."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Any
@@ -32,6 +32,11 @@ def seconds_for(call: Runner) -> float:
     return time.perf_counter() - start
 
 
+def median_ratio(seconds: Sequence[float], baseline: Sequence[float]) -> float:
+    """Of timings that were taken in turn, so that a drift in the machine's speed cancels."""
+    return median(own / other for own, other in zip(seconds, baseline, strict=True))
+
+
 def compare(pairs: Iterable[tuple[Runner, Runner]], before: Runner = lambda: None) -> Comparison:
     """Times each call beside its baseline, with `before` run untimed ahead of both.
 
@@ -42,8 +47,7 @@ def compare(pairs: Iterable[tuple[Runner, Runner]], before: Runner = lambda: Non
         for side in (1, 0) if index % 2 else (0, 1):
             before()
             seconds[side].append(seconds_for(pair[side]))
-    ratio = median(own / baseline for own, baseline in zip(*seconds, strict=True))
-    return Comparison(median(seconds[0]) * 1e3, median(seconds[1]) * 1e3, ratio)
+    return Comparison(median(seconds[0]) * 1e3, median(seconds[1]) * 1e3, median_ratio(*seconds))
 
 
 def worst_error(errors: Iterable[float]) -> float:

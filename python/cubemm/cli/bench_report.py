@@ -31,6 +31,7 @@ def print_products(results: Sequence[ProductResult]) -> None:
             "model": result.model,
             "projection": result.projection,
             "experts": result.experts,
+            "N x K": f"{result.n}x{result.k}",
             "weights": result.format,
             "activations": result.activations or "exact",
             "routing": result.routing,
@@ -62,8 +63,13 @@ def _figures(result: ProductResult) -> dict[str, object]:
         "roofline": f"{result.roofline_share:.0%}",
         "error": f"{result.error:.0e}",
     }
+    if result.allocating_milliseconds:
+        figures["allocating\nms"] = f"{result.allocating_milliseconds:.2f}"
     for name, rival in result.rivals.items():
         figures[f"{name}\nms"] = f"{rival.milliseconds:.2f}"
-        figures[f"{name}\nratio"] = f"{rival.ratio:.2f}x"
+        figures[f"{name}\nover {'allocating' if rival.allocates else 'ours'}"] = (
+            f"{rival.ratio:.2f}x"
+        )
+        figures[f"{name}\nweights"] = rival.weights
         figures[f"{name}\nerror"] = f"{rival.error:.0e}"
     return figures

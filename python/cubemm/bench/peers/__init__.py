@@ -2,52 +2,86 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import cubemm
-from cubemm.bench.contender import Case, Contender, time_case
+from cubemm.bench.contender import Case, Contender, Timer, time_forms
+from cubemm.bench.peers.ggml_library import find_library
 from cubemm.bench.process import PeerProcess
 from cubemm.bench.timing import Timing
 from cubemm.bench.workload import Layer
 
+PACKAGES = {"torch": "torch", "llama.cpp": "llama_cpp", "ik_llama.cpp": "ik_llama_cpp"}
+"""The peers that can be installed, and the package that each comes in."""
+
+# Rounding activations to int8 costs under 1%, so a peer past this computes something else.
+_MOST_ERROR = 0.05
+
 
 @dataclass(frozen=True)
 class Peer:
-    package: str
+    name: str
     module: str
     """Under cubemm.bench.peers, and imported only in the peer's process."""
-    contender: str
     formats: Sequence[str]
+    allocates: bool
+    """Whether its call allocates a bfloat16 output, or writes float32 to one that exists."""
+    arguments: tuple[Any, ...] = ()
+    """For the module's `contenders` and `describe`."""
 
-    def is_installed(self) -> bool:
-        return importlib.util.find_spec(self.package) is not None
+    @classmethod
+    def ggml(cls, name: str, path: Path) -> "Peer":
+        return cls(name, "ggml", ["mxfp4"], allocates=False, arguments=(find_library(path),))
 
-    def takes(self, layer: Layer) -> bool:
-        return layer.format in self.formats
+    @classmethod
+    def installed(cls, name: str) -> "Peer":
+        if name == "torch":
+            return cls(name, "pytorch", cubemm.FORMATS, allocates=True)
+        spec: Any = importlib.util.find_spec(PACKAGES[name])
+        return cls.ggml(name, Path(spec.origin).parent)
+
+    def describe(self) -> str:
+        """Which build it is, in its own words."""
+        with PeerProcess() as process:
+            try:
+                return str(process.call(_call_module, self, "describe"))
+            except BrokenExecutor:
+                raise ValueError(f"{self.name} crashed; expected a build for this CPU") from None
 
 
-PEERS = {
-    "torch": Peer("torch", "pytorch", "GroupedMm", cubemm.FORMATS),
-    "llama.cpp": Peer("llama_cpp", "ggml", "LlamaCpp", ["mxfp4"]),
-    "ik_llama.cpp": Peer("ik_llama_cpp", "ggml", "IkLlamaCpp", ["mxfp4"]),
-}
-
-_loaded: list[Contender] = []
+def installed_names() -> list[str]:
+    return [name for name, package in PACKAGES.items() if importlib.util.find_spec(package)]
 
 
-def _load(name: str, layer: Layer) -> None:
-    module = importlib.import_module(f"{__name__}.{PEERS[name].module}")
-    _loaded.append(getattr(module, PEERS[name].contender)(layer, cubemm.get_num_threads()))
+_loaded: dict[str, Contender] = {}
 
 
-def _time_loaded(case: Case, seeds: Sequence[int]) -> Timing:
-    return time_case(_loaded[0], case, seeds)
+def _call_module(peer: Peer, function: str, *arguments: Any) -> Any:
+    module = importlib.import_module(f"{__name__}.{peer.module}")
+    return getattr(module, function)(*arguments, *peer.arguments)
+
+
+def _load(peer: Peer, layer: Layer) -> None:
+    _loaded.update(_call_module(peer, "contenders", layer, cubemm.get_num_threads()))
+
+
+def _time_loaded(name: str, case: Case, seeds: Sequence[int]) -> dict[str, Timing]:
+    timings = time_forms(_loaded, case, seeds)
+    for form, timing in timings.items():
+        if not timing.error < _MOST_ERROR:
+            raise ValueError(
+                f"{name} ({form}) is {timing.error:.0e} from float64; expected under {_MOST_ERROR}"
+            )
+    return timings
 
 
 @contextmanager
-def peer_process(name: str, layer: Layer) -> Iterator[Callable[[Case, Sequence[int]], Timing]]:
+def peer_process(peer: Peer, layer: Layer) -> Iterator[Timer]:
     with PeerProcess() as process:
-        process.call(_load, name, layer)
-        yield lambda case, seeds: process.call(_time_loaded, case, seeds)
+        process.call(_load, peer, layer)
+        yield lambda case, seeds: process.call(_time_loaded, peer.name, case, seeds)

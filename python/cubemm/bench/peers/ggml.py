@@ -1,58 +1,78 @@
-"""ggml_mul_mat_id, from the libraries inside llama-cpp-python and ik-llama-cpp-python."""
+"""ggml_mul_mat_id, from any build of llama.cpp or ik_llama.cpp."""
 
 import ctypes
-import importlib.util
-from collections.abc import Callable
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from cubemm._arrays import Array
+from cubemm.bench.contender import Contender
+from cubemm.bench.peers.ggml_library import MXFP4, Library
+from cubemm.bench.timing import Runner
 from cubemm.bench.workload import Batch, Layer
 
-_F32, _I32, _MXFP4 = 0, 26, 39
+_F32, _I32 = 0, 26
 
 
 class _InitParams(ctypes.Structure):
     _fields_ = (("mem_size", c_size_t), ("mem_buffer", c_void_p), ("no_alloc", c_bool))
 
 
-def _gguf_rows(layer: Layer) -> Array:
+def _gguf_weights(layer: Layer) -> Array:
     """17-byte blocks: the scale, then element j below element j + 16."""
     rows = layer.rows()
     codes = np.stack([rows.data & 15, rows.data >> 4], -1).reshape(len(rows), -1, 2, 16)
     blocks = np.concatenate([rows.scales[..., None], codes[:, :, 0] | codes[:, :, 1] << 4], -1)
-    return blocks.reshape(len(rows), -1)
+    return layer.by_expert(blocks.reshape(len(rows), -1)).copy()
 
 
-class _Ggml:
+class _MulMatId:
     """Rounds activations to int8 whatever the case asks: it has no other mode."""
 
-    package: str
-    library: str
-
-    def __init__(self, layer: Layer, threads: int) -> None:
-        spec = importlib.util.find_spec(self.package)
-        assert spec is not None
-        assert spec.origin is not None
-        self._library = ctypes.CDLL(str(Path(spec.origin).parent / "lib" / self.library))
+    def __init__(self, library: Library, layer: Layer, threads: int) -> None:
+        self._library, self._call, self._layer = library, library.call, layer
         self._backend = self._call("ggml_backend_cpu_init")
         self._call("ggml_backend_cpu_set_n_threads", self._backend, c_int(threads))
-        context = self._context()
-        self._w = self._tensor(context, _MXFP4, layer.experts, layer.n, layer.k)
-        self._call("ggml_backend_alloc_ctx_tensors_from_buft", context, self._weight_memory())
-        self._copy("set", self._w, layer.by_expert(_gguf_rows(layer)).copy())
         self._graphs: dict[int, tuple[c_void_p, ...]] = {}
 
-    def _weight_memory(self) -> c_void_p:
-        return self._call("ggml_backend_cpu_buffer_type")
+    def load_as_stored(self) -> None:
+        self._allocate_weights(self._call("ggml_backend_cpu_buffer_type"))
+        self._copy("set", self._w, _gguf_weights(self._layer))
 
-    def _call(self, name: str, *arguments: Any) -> c_void_p:
-        function = getattr(self._library, name)
-        function.restype = c_void_p
-        return c_void_p(function(*arguments))
+    def load_repacked(self) -> bool:
+        """Returns whether this build has a repacked layout for these weights."""
+        if self._library.is_ik:
+            self.load_as_stored()
+            self._call("iqk_repack_tensor", self._w)
+            new_type = ctypes.cast(self._w, ctypes.POINTER(c_int)).contents  # its first field
+            return new_type.value != MXFP4
+        registry = self._call("ggml_backend_cpu_reg")
+        device = self._call("ggml_backend_reg_dev_get", registry, c_size_t(0))
+        memory = self._repacking_memory(registry, device)
+        if memory is None:
+            return False
+        self._allocate_weights(memory)
+        *_, y = self._product(self._context(), tokens=1)
+        if not self._library.value(c_bool, "ggml_backend_dev_supports_op", device, y):
+            return False
+        self._copy("set", self._w, _gguf_weights(self._layer))
+        return True
+
+    def _repacking_memory(self, registry: c_void_p, device: c_void_p) -> c_void_p | None:
+        name = b"ggml_backend_dev_get_extra_bufts"
+        address = self._call("ggml_backend_reg_get_proc_address", registry, name).value or 0
+        for pointer in ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address)(device):
+            if pointer is None:
+                break
+            if self._library.text("ggml_backend_buft_name", c_void_p(pointer)) == "CPU_REPACK":
+                return c_void_p(pointer)
+        return None
+
+    def _allocate_weights(self, memory: c_void_p) -> None:
+        context, layer = self._context(), self._layer
+        self._w = self._tensor(context, MXFP4, layer.experts, layer.n, layer.k)
+        self._call("ggml_backend_alloc_ctx_tensors_from_buft", context, memory)
 
     def _context(self) -> c_void_p:
         return self._call("ggml_init", _InitParams(1 << 20, None, True))
@@ -64,13 +84,16 @@ class _Ggml:
         data, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
         self._call(f"ggml_backend_tensor_{direction}", tensor, data, c_size_t(0), size)
 
+    def _product(self, context: c_void_p, tokens: int) -> tuple[c_void_p, ...]:
+        x = self._tensor(context, _F32, tokens, 1, self._layer.k)
+        ids = self._tensor(context, _I32, 1, tokens, self._layer.top_k)
+        return x, ids, self._call("ggml_mul_mat_id", context, self._w, x, ids)
+
     def _graph(self, batch: Batch) -> tuple[c_void_p, ...]:
         tokens = len(batch.x)
         if tokens not in self._graphs:
             context = self._context()
-            x = self._tensor(context, _F32, tokens, 1, batch.layer.k)
-            ids = self._tensor(context, _I32, 1, tokens, batch.layer.top_k)
-            y = self._call("ggml_mul_mat_id", context, self._w, x, ids)
+            x, ids, y = self._product(context, tokens)
             graph = self._call("ggml_new_graph", context)
             self._call("ggml_build_forward_expand", graph, y)
             memory = self._call("ggml_backend_alloc_ctx_tensors", context, self._backend)
@@ -79,7 +102,7 @@ class _Ggml:
             self._graphs[tokens] = graph, ids, y
         return self._graphs[tokens]
 
-    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+    def prepare(self, batch: Batch, activations: str | None) -> Runner:
         graph, ids, _ = self._graph(batch)
 
         def call() -> None:
@@ -94,28 +117,14 @@ class _Ggml:
         return y[batch.slots_by_expert]
 
 
-class LlamaCpp(_Ggml):
-    package, library = "llama_cpp", "libggml-cpu.so"
-
-    def _weight_memory(self) -> c_void_p:
-        """The buffer type that repacks weights, where this build has it."""
-        registry = self._call("ggml_backend_cpu_reg")
-        address = self._call(
-            "ggml_backend_reg_get_proc_address", registry, b"ggml_backend_dev_get_extra_bufts"
-        )
-        extra_types = ctypes.CFUNCTYPE(ctypes.POINTER(c_void_p), c_void_p)(address.value or 0)
-        for pointer in extra_types(self._call("ggml_backend_reg_dev_get", registry, c_size_t(0))):
-            if pointer is None:
-                break
-            name = self._call("ggml_backend_buft_name", c_void_p(pointer))
-            if ctypes.cast(name, c_char_p).value == b"CPU_REPACK":
-                return c_void_p(pointer)
-        return super()._weight_memory()
+def contenders(layer: Layer, threads: int, file: Path) -> dict[str, Contender]:
+    """Both layouts, since which is faster depends on the build and on the token count."""
+    library = Library(file)
+    stored, repacked = (_MulMatId(library, layer, threads) for _ in range(2))
+    stored.load_as_stored()
+    return {"as stored": stored} | ({"repacked": repacked} if repacked.load_repacked() else {})
 
 
-class IkLlamaCpp(_Ggml):
-    package, library = "ik_llama_cpp", "libggml.so"
-
-    def __init__(self, layer: Layer, threads: int) -> None:
-        super().__init__(layer, threads)
-        self._call("iqk_repack_tensor", self._w)
+def describe(file: Path) -> str:
+    repacks = "repacked" in contenders(Layer(2, 256, 256, 1, "mxfp4"), 1, file)
+    return f"{Library(file).describe()}; {'repacks' if repacks else 'cannot repack'} MXFP4"

@@ -1,23 +1,23 @@
 """PyTorch's grouped_mm, on the weights widened to bfloat16."""
 
-from collections.abc import Callable
-
 import ml_dtypes
 import torch
 
 from cubemm._arrays import Array
+from cubemm.bench.contender import Contender
 from cubemm.bench.tensors import as_tensor
+from cubemm.bench.timing import Runner
 from cubemm.bench.workload import Batch, Layer
 
 
-class GroupedMm:
+class _GroupedMm:
     def __init__(self, layer: Layer, threads: int) -> None:
         torch.set_num_threads(threads)
         rows = layer.rows().dequantize().astype(ml_dtypes.bfloat16)
         self._w = as_tensor(layer.by_expert(rows).copy()).transpose(1, 2)
         self._y = torch.empty(0)
 
-    def prepare(self, batch: Batch, activations: str | None) -> Callable[[], object]:
+    def prepare(self, batch: Batch, activations: str | None) -> Runner:
         x, offs = as_tensor(batch.grouped_x()), torch.from_numpy(batch.ends)
 
         def call() -> None:
@@ -28,3 +28,11 @@ class GroupedMm:
 
     def result(self, batch: Batch) -> Array:
         return self._y.float().numpy()
+
+
+def contenders(layer: Layer, threads: int) -> dict[str, Contender]:
+    return {"bfloat16": _GroupedMm(layer, threads)}
+
+
+def describe() -> str:
+    return f"PyTorch {torch.__version__} grouped_mm on bfloat16 weights"

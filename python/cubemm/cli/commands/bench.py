@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from cubemm.bench.interfaces import DENSE_PEERS
-from cubemm.bench.peers import PEERS
+from cubemm.bench.peers import PACKAGES
+from cubemm.bench.peers.dense import DENSE_PEERS
 from cubemm.cli.options import positive
 from cubemm.cli.suites import awkward, calls, conversions, grids, moe, products, real
 
@@ -20,7 +20,7 @@ class _Suite(NamedTuple):
 
 
 _LAYERS = ("models", "activations", "tokens", "max_mib")
-_PRODUCTS = (*_LAYERS, "projections", "formats", "routings", "unpacked", "peers")
+_PRODUCTS = (*_LAYERS, "projections", "formats", "routings", "unpacked", "peers", "ggml")
 _DATA = ("inputs", "activations", "tokens")
 _DRAWS = ("seed", "count", "interfaces")
 _SUITES = {
@@ -62,7 +62,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--peers",
         nargs="*",
-        choices=list(dict.fromkeys([*PEERS, *DENSE_PEERS.values()])),
+        choices=list(dict.fromkeys([*PACKAGES, *(peer.package for peer in DENSE_PEERS.values())])),
         help="default: those installed, in projection and dense; give no name to time none",
     )
     parser.add_argument(

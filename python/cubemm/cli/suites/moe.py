@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> None:
                 "tokens": result.tokens,
                 "MoE ms": f"{result.milliseconds:.2f}",
                 "products ms": f"{result.products_milliseconds:.2f}",
-                "ratio": f"{result.ratio:.2f}x",
+                "MoE over products": f"{result.ratio:.2f}x",
             }
             for result in results
         ]
