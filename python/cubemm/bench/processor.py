@@ -8,9 +8,11 @@ import cubemm
 
 
 def cpu_name() -> str:
-    """Linux has no model name for most Arm CPUs."""
-    named = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return named[1] if named else platform.machine()
+    """Virtual machines often leave the generation out of the name, and Arm CPUs have none."""
+    info = dict(re.findall(r"^(.+?)\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    numbers = [f"{key} {info[key]}" for key in ("cpu family", "model", "CPU part") if key in info]
+    name = info.get("model name", platform.machine())
+    return f"{name} ({', '.join(numbers).removeprefix('cpu ')})"
 
 
 def describe_processor() -> str:
