@@ -51,7 +51,7 @@ BUILDS = {
     "llama.cpp abc123 built for avx2; cannot repack MXFP4": MAINLINE
     + "_Bool ggml_backend_dev_supports_op() { return 0; }",
 }
-SMALL_BENCH = "bench --models qwen3-30b-a3b --projections down --max-mib 1 --tokens 8 --rounds 1 --peers"
+SMALL_BENCH = "bench --models qwen3-30b-a3b --projections down --max-mib 1 --tokens 8 --peers"
 
 
 def build(folder, source):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Any
 
 from cubemm.bench.call import Call
 from cubemm.bench.ceilings import Ceilings
@@ -16,7 +17,7 @@ from cubemm.bench.timing import Timing, median_ratio
 # A peer is spared a call only if it would pass both limits. PyTorch's float16 can take minutes.
 HOPELESS_SECONDS = 1
 HOPELESS_RATIO = 20
-_PROBE_SIDE = 256
+_MOST_CORNER_OPERATIONS = 2 * 256**3
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,20 @@ def time_labelled(
             ]
 
 
+def _corner_of(call: Call) -> Call:
+    """Small enough to be quick, and large enough that the cost of a call counts for little."""
+    while call.operations > _MOST_CORNER_OPERATIONS:
+        sides: dict[str, Any] = {name: getattr(call, name) for name in ("groups", "m", "n", "k")}
+        sides[max(sides, key=sides.__getitem__)] //= 2
+        call = replace(call, **sides)
+    return call
+
+
 def worth_timing(peer: str, own_seconds: Mapping[Call, float]) -> list[Call]:
     """The calls that the peer takes, less those that a corner of the product shows hopeless."""
 
     def is_hopeless(call: Call, own: float) -> bool:
-        m, n, k = (min(side, _PROBE_SIDE) for side in (call.m, call.n, call.k))
-        corner = replace(call, m=m, n=n, k=k, groups=1)
+        corner = _corner_of(call)
         most = max(HOPELESS_SECONDS, HOPELESS_RATIO * own) * corner.operations / call.operations
         # Each timing follows a call that warms up, and one fast enough clears the peer.
         return corner != call and all(time_call(peer, corner).seconds[0] > most for _ in range(3))
