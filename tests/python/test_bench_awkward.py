@@ -75,8 +75,8 @@ def test_every_kind_runs_within_the_contract(cli):
     }
 
 
-def test_the_table_names_each_kinds_worst_call(cli, monkeypatch):
-    ratios = iter([1.0, 1.1, 7.0, 1.2])
+def test_the_table_names_each_kinds_worst_call_once_it_is_confirmed(cli, monkeypatch):
+    ratios = iter([1.0, 9.0, 1.1, 6.0, 7.0, 1.2])
     monkeypatch.setattr(awkward, "compare", lambda _: timing.Comparison(1, 1, next(ratios)))
     text = " ".join(cli(f"{QUICK} --weights mxfp8 --kinds w-zero-r*").split())
     assert "w-zero-rows 1.15x 1 7.00x 1.30x linear 9x128x128, bfloat16 by mxfp8" in text
