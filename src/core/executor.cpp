@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/cgroup.hpp"
+#include "core/thread_team.hpp"
 #include "cubemm/core/error.hpp"
 
 namespace cubemm {
@@ -30,12 +31,17 @@ class OpenMpExecutor final : public Executor {
   int concurrency() const override {
     if (const int chosen = chosen_threads.load(); chosen > 0) return chosen;
     static const int quota = cgroup_cpu_limit("/").value_or(kMaxThreads);
-    return std::min({omp_get_max_threads(), quota, kMaxThreads});
+    return std::min({omp_get_max_threads(), omp_get_thread_limit(), quota, kMaxThreads});
   }
 
   void run(int count, const std::function<void(int)>& task) override {
-    // Always the whole team: GNU OpenMP ends the threads that a smaller one leaves out.
-#pragma omp parallel for schedule(static, 1) num_threads(concurrency())
+    // GNU OpenMP ends the threads that a smaller team leaves out, and starts them again for a
+    // larger one. So we use the team that PyTorch uses only at its own size, and then all of it.
+    const int threads = concurrency();
+    if (threads != omp_get_max_threads() && omp_in_parallel() == 0 && !is_one_of_several) {
+      return run_on_own_team(threads, count, task);
+    }
+#pragma omp parallel for schedule(static, 1) num_threads(threads)
     for (int index = 0; index < count; ++index) task(index);
   }
 };

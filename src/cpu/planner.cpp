@@ -1,10 +1,9 @@
 #include "cubemm/cpu/planner.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "core/cache_size.hpp"
 #include "cpu/tile_shape.hpp"
 #include "cpu/walk.hpp"
 #include "cubemm/core/executor.hpp"
@@ -30,7 +29,7 @@ int64_t tiles_for(int workers, double cycles) {
 }  // namespace
 
 Machine Machine::current() {
-  static const int64_t l2_bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  static const int64_t l2_bytes = l2_bytes_per_core();
   return {num_threads(), l2_bytes};
 }
 

@@ -36,6 +36,21 @@ TEST_F(Threads, AHostExecutorMayRunTasksOneByOne) {
   EXPECT_EQ(executor.most, 5);
 }
 
+TEST_F(Threads, EachTaskRunsOnceWhateverTheSizeOfOpenMpsTeam) {
+  const int original = omp_get_max_threads();
+  for (const int team : {2, 4, 6}) {
+    omp_set_num_threads(team);
+    for (int count = 1; count < 12; ++count) {
+      std::vector<int> runs(2 * static_cast<size_t>(count));
+      run_workers(
+          count, [&](int outer) { run_workers(2, [&](int inner) { ++runs[2 * outer + inner]; }); });
+      EXPECT_EQ(runs, std::vector<int>(runs.size(), 1));
+    }
+    EXPECT_TRUE(solves());
+  }
+  omp_set_num_threads(original);
+}
+
 TEST_F(Threads, WorksInsideAParallelRegion) {
   int solved = 0;
 #pragma omp parallel for num_threads(3) reduction(+ : solved)

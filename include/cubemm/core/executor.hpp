@@ -22,7 +22,7 @@ void set_executor(Executor* executor);
 
 inline constexpr int kMaxThreads = 1024;
 
-/// Sets the OpenMP team's size. 0 restores the default: OpenMP's own, within the cgroup's quota.
+/// Sets the thread count. 0 restores the default: OpenMP's own, within the cgroup's quota.
 void set_num_threads(int count);
 int num_threads();
 
