@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "cpu/panel.hpp"
-#include "cubemm/core/buffer.hpp"
 #include "cubemm/core/view.hpp"
+#include "device/scratch_pool.hpp"
 
 namespace cubemm {
 
@@ -16,11 +16,10 @@ inline View padded_rows(uint8_t* memory, DType type, int64_t rows, int64_t cols,
   return view(memory, type, 1, rows, round_up(cols, unit)).slice(0, 0, rows, cols);
 }
 
-/// A thread keeps the memory for its next call: mapping it afresh can cost more than filling it.
 class ScratchRows {
  public:
   ScratchRows() = default;
-  ~ScratchRows() { idle_ = std::move(memory_); }
+  ~ScratchRows() { return_scratch(std::move(memory_)); }
   ScratchRows(const ScratchRows&) = delete;
   ScratchRows& operator=(const ScratchRows&) = delete;
 
@@ -33,13 +32,12 @@ class ScratchRows {
 
   /// Gives each of them its memory.
   void allocate() {
-    uint8_t* memory = memory_.reserve(bytes_);
-    for (const auto& [rows, offset] : offsets_) rows->data = memory + offset;
+    memory_ = take_scratch(bytes_);
+    for (const auto& [rows, offset] : offsets_) rows->data = memory_.data() + offset;
   }
 
  private:
-  static inline thread_local Buffer idle_;
-  Buffer memory_ = std::move(idle_);
+  Buffer memory_;
   std::vector<std::pair<View*, int64_t>> offsets_;
   int64_t bytes_ = 0;
 };

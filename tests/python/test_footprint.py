@@ -77,6 +77,28 @@ assert x[-1, -1] == 4 * 32 * 2048**2
     assert int(run_python(PRELUDE + program)) < 100 * MIB
 
 
+def test_callers_that_take_turns_share_one_moe_scratch(run_python):
+    program = """
+import threading
+layer = cubemm.MoE(weights(1, 1088, 4096), weights(1, 4096, 544))
+x, ids, shares = ones(3500, 4096), np.arange(3500)[:, None] % 64, ones(3500, 1)
+turn, all_done = threading.Lock(), threading.Barrier(6)
+
+def call():
+    with turn:
+        layer(x, ids, shares, out=x)
+    all_done.wait()
+
+def call_from_six_threads():
+    threads = [threading.Thread(target=call) for _ in range(6)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+
+print(peak(call_from_six_threads))
+"""
+    assert int(run_python(PRELUDE + program)) < 100 * MIB
+
+
 def test_a_narrow_last_strip_takes_only_its_own_scratch(run_python):
     program = """
 cubemm.set_num_threads(1)
