@@ -1,5 +1,7 @@
 #include "cubemm/device/moe.hpp"
 
+#include <memory>
+
 #include "arguments.hpp"
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
@@ -20,9 +22,9 @@ ExpertWeights experts_of(const ImportedGroups& imported) {
   return imported.operands.front();
 }
 
-/// The layer's arguments, in the order of cubemm.MoE's tuple.
-struct Layer {
-  explicit Layer(const nb::tuple& arguments)
+/// The layer's arguments, in the order of cubemm.MoE's tuple, imported and checked.
+struct ImportedLayer {
+  explicit ImportedLayer(const nb::tuple& arguments)
       : gate_up("gate_up", arguments[0]),
         down("down", arguments[1]),
         gate_up_bias("gate_up_bias", arguments[2], gate_up.shape.without_last()),
@@ -38,14 +40,35 @@ struct Layer {
   MoE moe;
 };
 
-nb::object call_moe(const nb::tuple& arguments, nb::handle x_object, nb::handle expert_ids,
-                    nb::handle expert_weights, TypeName out_dtype, nb::handle out) {
-  const Layer layer(arguments);
-  const ImportedOperand x = import_operand("x", x_object, Fold::kRows);
-  if (x.shape.last() != layer.moe.hidden_size()) {
-    fail("x has shape ", x.shape.text(), "; expected ",
-         x.shape.with_last(layer.moe.hidden_size()).text());
+/// Imports the weights once. PyTorch may move a tensor's storage later, so each call looks again at
+/// the arrays that it is about to read, and at no others.
+class Layer {
+ public:
+  explicit Layer(nb::tuple arguments)
+      : arguments_(std::move(arguments)), imported_(std::make_shared<ImportedLayer>(arguments_)) {}
+
+  /// Shared, since another thread may import the layer again while this one has released the GIL.
+  std::shared_ptr<const ImportedLayer> for_experts(std::span<const int64_t> ids) {
+    const std::shared_ptr<const ImportedLayer> layer = imported_;
+    const bool is_current =
+        layer->gate_up.is_current("gate_up", arguments_[0], ids) &&
+        layer->down.is_current("down", arguments_[1], ids) &&
+        Bias("gate_up_bias", arguments_[2], layer->gate_up.shape.without_last()).view() ==
+            layer->gate_up_bias.view() &&
+        Bias("down_bias", arguments_[3], layer->down.shape.without_last()).view() ==
+            layer->down_bias.view();
+    if (is_current) return layer;
+    return imported_ = std::make_shared<ImportedLayer>(arguments_);
   }
+
+ private:
+  nb::tuple arguments_;
+  std::shared_ptr<const ImportedLayer> imported_;
+};
+
+nb::object call_moe(Layer& layer, nb::handle x_object, nb::handle expert_ids,
+                    nb::handle expert_weights, TypeName out_dtype, nb::handle out) {
+  const ImportedOperand x = import_operand("x", x_object, Fold::kRows);
   Array ids_array("expert_ids", expert_ids);
   Array weights_array("expert_weights", expert_weights);
   ids_array.require_rank(x.shape.rank, x.shape.rank);
@@ -53,9 +76,13 @@ nb::object call_moe(const nb::tuple& arguments, nb::handle x_object, nb::handle 
   weights_array.require_shape(ids_array.shape());
   const ConstView weights = weights_array.view(weights_array.float_type(), Fold::kRows);
   const std::vector<int64_t> ids = ids_array.integers();
+  const std::shared_ptr<const ImportedLayer> imported = layer.for_experts(ids);
+  if (const int64_t hidden = imported->moe.hidden_size(); x.shape.last() != hidden) {
+    fail("x has shape ", x.shape.text(), "; expected ", x.shape.with_last(hidden).text());
+  }
   Output output(out, out_dtype, x.shape, x.operand.type(), x.library);
   const View rows = output.rows();
-  call_library([&] { layer.moe(x.operand, ids, weights, rows); });
+  call_library([&] { imported->moe(x.operand, ids, weights, rows); });
   return output.finish();
 }
 
@@ -63,8 +90,9 @@ nb::object call_moe(const nb::tuple& arguments, nb::handle x_object, nb::handle 
 
 void bind_moe(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("check_moe", [](const nb::tuple& arguments) { const Layer layer(arguments); });
-  module.def("moe", call_moe, nb::arg(), any, any, any, any, any);
+  nb::class_<Layer>(module, "MoeLayer")
+      .def(nb::init<nb::tuple>())
+      .def("run", call_moe, any, any, any, any, any);
 }
 
 }  // namespace cubemm::python

@@ -116,4 +116,19 @@ ImportedGroups::ImportedGroups(const char* name, nb::handle object)
   shape = {{std::ssize(operands), shape.extents[0], shape.extents[1]}, 3};
 }
 
+bool ImportedGroups::is_current(const char* name, nb::handle object,
+                                std::span<const int64_t> groups) const {
+  const auto is_unchanged = [&](const Operand& operand, nb::handle weights, int rank) {
+    return operand.packed || import_weights(name, weights, rank, rank).operand == operand;
+  };
+  if (!is_list) return is_unchanged(operands.front(), object, 3);
+  std::vector<bool> is_checked(operands.size());
+  for (const int64_t group : groups) {
+    if (group < 0 || group >= std::ssize(operands) || is_checked[group]) continue;
+    if (!is_unchanged(operands[group], object[group], 2)) return false;
+    is_checked[group] = true;
+  }
+  return true;
+}
+
 }  // namespace cubemm::python

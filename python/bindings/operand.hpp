@@ -33,6 +33,10 @@ ImportedOperand import_weights(const char* name, nb::handle object, int least, i
 struct ImportedGroups {
   ImportedGroups(const char* name, nb::handle object);
 
+  /// Whether importing `object` again would give the same views, at least of these groups. Numbers
+  /// that name no group are ignored.
+  bool is_current(const char* name, nb::handle object, std::span<const int64_t> groups) const;
+
   bool is_list;
   std::vector<Operand> operands;
   Dims shape;

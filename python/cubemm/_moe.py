@@ -36,8 +36,17 @@ class MoE:
         if not isinstance(limit, SupportsFloat | None):
             raise TypeError(f"limit is {limit!r}; expected a positive number, or None")
         cap = None if limit is None else float(limit)
-        self._layer = (gate_up, down, *biases, activation, cap, activations)
-        _core.check_moe(self._layer)
+        # Tuples, so that the layer keeps its experts whatever becomes of the caller's lists.
+        weights = [tuple(w) if isinstance(w, list) else w for w in (gate_up, down)]
+        self._layer = (*weights, *biases, activation, cap, activations)
+        self._imported = _core.MoeLayer(self._layer)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_imported"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._imported = _core.MoeLayer(self._layer)
 
     def __call__(
         self,
@@ -54,4 +63,4 @@ class MoE:
         that unrounded bfloat16 `x` keeps them in bfloat16.
         """
         type_name = None if out_dtype is None else dtype_name(out_dtype)
-        return _core.moe(self._layer, x, expert_ids, expert_weights, type_name, out)
+        return self._imported.run(x, expert_ids, expert_weights, type_name, out)

@@ -1,6 +1,8 @@
 """MoE against its definition in float64, on every instruction set."""
 
+import copy
 import functools
+import pickle
 
 import numpy as np
 import pytest
@@ -305,3 +307,47 @@ def test_more_tokens_than_the_scratch_holds(rng):
     x, ids, weights = (np.tile(array, (1024, 1)) for array in arguments)
     layer(x, ids, weights, out=x)
     assert (x.view(np.uint16).reshape(-1, 9, 2048) == layer(*arguments).view(np.uint16)).all()
+
+
+class TestSetUp:
+    """A layer imports its weights once, and yet follows tensors whose memory moves."""
+
+    def call(self, layer, expert):
+        return layer(np.ones((1, 32), np.float32), np.int64([[expert]]), np.float32([[1]]))
+
+    def test_a_call_looks_only_at_the_experts_that_it_uses(self):
+        looked_at = []
+
+        class Watched(cubemm.MXTensor):
+            def __getattribute__(self, name):
+                if name == "data":
+                    looked_at.append(id(self))
+                return super().__getattribute__(name)
+
+        def watched(n):
+            w = cubemm.quantize(np.ones((n, 32), np.float32), "mxfp4")
+            return [Watched(w.data, w.scales, w.format) for _ in range(100)]
+
+        gate_up, down = watched(64), watched(32)
+        layer = cubemm.MoE(gate_up, down)
+        looked_at.clear()
+        assert self.call(layer, 7)[0, 0] == 32**3
+        assert looked_at == [id(gate_up[7]), id(down[7])]
+
+    @pytest.mark.parametrize("arrange", [lambda w: w, lambda w: [e.clone() for e in w]])
+    def test_tensors_may_move_and_change(self, arrange):
+        torch = pytest.importorskip("torch")
+        gate_up, down = arrange(torch.ones(3, 64, 32)), arrange(torch.ones(3, 32, 32))
+        bias = torch.zeros(3, 32)
+        layer = cubemm.MoE(gate_up, down, down_bias=bias)
+        assert self.call(layer, 1)[0, 0] == 32**3
+        (down[1] if isinstance(down, list) else down).share_memory_().mul_(2)
+        assert self.call(layer, 1)[0, 0] == 2 * 32**3
+        bias.data = torch.ones(3, 32)
+        assert self.call(layer, 1)[0, 0] == 2 * 32**3 + 1
+
+    def test_a_layer_can_be_pickled_and_copied(self):
+        down = cubemm.pack(np.ones((2, 32, 32), np.float32))
+        layer = cubemm.MoE([np.ones((64, 32), np.float32)] * 2, down, limit=2)
+        for twin in (pickle.loads(pickle.dumps(layer)), copy.deepcopy(layer)):
+            assert_same_bits(self.call(twin, 1), self.call(layer, 1))
