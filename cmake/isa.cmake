@@ -2,7 +2,7 @@
 # same features at run time.
 set(CUBEMM_ISAS portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND CUBEMM_ISAS avx2 avx_vnni avx512 avx512_vnni avx512_bf16)
+  list(APPEND CUBEMM_ISAS avx2 avx_vnni avx512 avx512_vnni avx512_vbmi avx512_bf16)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64")
   list(APPEND CUBEMM_ISAS neon neon_dot neon_bf16)
 endif()
@@ -14,7 +14,8 @@ set(flags_avx2 -mavx2 -mfma -mf16c)
 set(flags_avx_vnni ${flags_avx2} -mavxvnni)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(flags_avx512_vnni ${flags_avx512} -mavx512vnni)
-set(flags_avx512_bf16 ${flags_avx512_vnni} -mavx512bf16 -mavx512vbmi)
+set(flags_avx512_vbmi ${flags_avx512_vnni} -mavx512vbmi)
+set(flags_avx512_bf16 ${flags_avx512_vbmi} -mavx512bf16)
 
 add_library(cubemm_isa OBJECT)
 foreach(isa IN LISTS CUBEMM_ISAS)

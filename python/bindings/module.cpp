@@ -50,6 +50,7 @@ void bind_machine(nb::module_& module) {
   module.def("current_isa", cpu::current_isa);
   module.def("available_isas", cpu::available_isas);
   module.def("kernel_names", cpu::kernel_names);
+  module.def("recomputed_outputs", cpu::recomputed_outputs);
   module.def("measure_peak", cpu::measure_peak);
   module.def("measure_bandwidth", measure_bandwidth);
   module.def("seconds_in_library", seconds_in_library);

@@ -36,8 +36,8 @@ bool streams(const Route& route, const Operand& weights, int64_t rows) {
   const bool is_across = lies_across(weights);
   const bool decodes = step * bit_width(weights.type()) < 32 && (step > 1 || !is_across);
   const int64_t most_rows = decodes ? 5 : route.family->row_unit + 2;
-  return rows <= most_rows && (has_contiguous_rows(weights) || is_across) &&
-         !is_mx(weights.type()) && !packs_whole(weights, rows);
+  return rows <= most_rows && (has_contiguous_rows(weights) || is_across) && !route.is_by_block() &&
+         !packs_whole(weights, rows);
 }
 
 DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows,
@@ -70,7 +70,7 @@ DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights,
   }
 }
 
-ExponentRange DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
+void DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
   const Operand& weights = *job.weights;
   const int64_t word_length = 32 / bit_width(weights.type());
   if (weights.packed && window_.first % word_length != 0) {
@@ -87,7 +87,6 @@ ExponentRange DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) co
     if (first == window_.first) run.row_offsets = job.row_offsets;
     route_.family->multiply[static_cast<size_t>(weights.type())](run);
   });
-  return {};
 }
 
 void DenseWalk::multiply_in_place(const WalkJob& job, const Stretch& stretch) const {
@@ -99,7 +98,8 @@ void DenseWalk::multiply_in_place(const WalkJob& job, const Stretch& stretch) co
                   job.totals_stride,
                   first > 0,
                   job.row_offsets,
-                  stretch.ahead};
+                  stretch.ahead,
+                  first + length == job.weights->k() ? job.factor : 1};
   for (int64_t group = 0; group < job.groups; ++group) {
     in_place_(part);
     part.a.data += part.a.group_stride;

@@ -12,8 +12,8 @@ class DenseWalk {
   DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows, Window window,
             const Activations& a, const PackedScratch& scratch);
 
-  /// Adds the window's products to the totals. Dense weights have no range to report.
-  ExponentRange multiply(const WalkJob& job, PackedScratch& scratch) const;
+  /// Adds the window's products to the totals.
+  void multiply(const WalkJob& job, PackedScratch& scratch) const;
 
   /// The memory of the stretch that starts at this column and k.
   Lookahead stretch_at(const Operand& weights, int64_t col, int64_t k) const {

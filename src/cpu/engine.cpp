@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
 #include <utility>
+#include <vector>
 
-#include "cpu/careful.hpp"
 #include "cpu/dense_walk.hpp"
+#include "cpu/flush_subnormals.hpp"
 #include "cpu/mx_walk.hpp"
+#include "cpu/recompute.hpp"
 #include "cpu/staged_rows.hpp"
 #include "cpu/upcoming.hpp"
 #include "cubemm/core/error.hpp"
@@ -55,9 +58,10 @@ struct CpuEngine::State {
   RowAccess access = RowAccess::kStrided;
 
   StagedRows a;
-  Operand weights;  // of the first walk
+  int64_t window_length = 0;  // of the first window of `a`
+  Operand weights;            // of the first walk
   PackedScratch b;
-  ExponentRange b_range;
+  std::vector<uint8_t> column_scales;  // laid out like one row of each walk's totals
   std::array<Buffer, 2> biases;
   Buffer totals;
   int64_t totals_stride = 0;
@@ -73,6 +77,8 @@ struct CpuEngine::State {
   template <class Walk>
   void multiply(const Walk& walk, const Product& tile, Window window) {
     WalkJob job{&weights, a.activations(), totals_of(0), totals_stride};
+    job.factor = 1 / static_cast<float>(uint64_t{1} << route.lift());
+    job.column_scales = column_scales.data();
     job.groups = tile.c.groups;
     if (route.has_integer_totals()) job.row_offsets = a.row_offsets();
     job.out = tile.c.slice(0, 0, tile.m(), direct_columns);
@@ -81,10 +87,11 @@ struct CpuEngine::State {
       up = matrix_of(tile, 1);
       job.after = walk.stretch_at(up, 0, window.first);
       b.holds_the_weights = false;
-      b_range.include(walk.multiply(job, b));
+      walk.multiply(job, b);
       b.holds_the_weights = false;
       job.weights = &up;
       job.totals = totals_of(1);
+      job.column_scales += totals_stride;
     }
     job.after = upcoming.after(walk, route, access, tile.a, weights, window);
     // The hardware keeps up with rows that the kernels write one after the other.
@@ -94,7 +101,14 @@ struct CpuEngine::State {
         !tile.scatter) {
       job.output = rows_of(tile.c);
     }
-    b_range.include(walk.multiply(job, b));
+    walk.multiply(job, b);
+  }
+
+  /// `sums` are those of some weights, whose scales start at `first_scale`.
+  void repair_sums(const Product& tile, const Operand& rows, int64_t first_scale,
+                   const View& sums) const {
+    if (route.is_dense() || tile.k() == 0) return;
+    repair(route, {tile.a, rows, a.peaks(), std::span(column_scales).subspan(first_scale), sums});
   }
 };
 
@@ -124,32 +138,46 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
   if (is_in_lanes && !(is_dense && has_contiguous_rows(tile.b))) {
     fail("the sums are in lanes; expected dense operands, and weights with contiguous rows");
   }
-  state.b_range = is_mx(tile.b.type()) ? ExponentRange{} : kDenseWeights;
   state.access = is_in_lanes                                     ? RowAccess::kPadded
                  : streams(state.route, state.weights, tile.m()) ? RowAccess::kContiguous
                                                                  : RowAccess::kStrided;
   const bool writes_directly =
       state.access == RowAccess::kStrided && needs_no_epilogue(state.route, tile);
-  // MX register tiles may reach to the end of their panel.
-  state.direct_columns = !writes_directly       ? 0
-                         : is_mx(tile.b.type()) ? tile.n() & -kPanelWidth
-                                                : tile.n();
+  // Register tiles that take K in blocks may reach to the end of their panel.
+  const bool is_by_block = state.route.is_by_block();
+  state.direct_columns = !writes_directly ? 0 : is_by_block ? tile.n() & -kPanelWidth : tile.n();
 
   // A gate reads two vectors at a time, and a lead leaves them unaligned.
   const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;
-  const int64_t whole =
-      round_up(state.weights.rows(), is_mx(tile.b.type()) ? kPanelWidth : kStripWidth);
+  const int64_t whole = round_up(state.weights.rows(), is_by_block ? kPanelWidth : kStripWidth);
   const bool has_lead =
       lead_of(tile.b) != 0 || (walks_of(tile) == 2 && tile.gate.up_offset % kPanelWidth != 0);
   // Strides of a large power of two would put a tile's rows in one cache set.
   state.totals_stride = whole + (has_lead ? kPanelWidth : 0) + (whole > 128 ? kStripWidth : 0);
   state.matrix_totals = tile.c.groups * tile.m() * state.totals_stride;
   state.totals.reserve((walks_of(tile) * state.matrix_totals + spare) * int64_t{sizeof(float)});
+  if (!is_dense) state.column_scales.assign(walks_of(tile) * state.totals_stride, 0);
   return {&tile};
 }
 
 CpuEngine::StagedA CpuEngine::stage_a(int /*slot*/, const Product& tile, Window window) {
-  state_->a.stage(state_->route, state_->access, tile.a, window);
+  State& state = *state_;
+  const auto stage = [&](Window part) {
+    return state.a.stage(state.route, state.access, tile.a, part);
+  };
+  if (window.first == 0) {
+    state.a.reset(state.route, tile.a.rows());
+    state.window_length = window.length;
+  }
+  if (stage(window)) [[likely]]
+    return {window};
+  // A row is huge, and all of it must be lowered alike. Its peak is now known, so these succeed.
+  for (int64_t k = 0; k < window.first; k += state.window_length) {
+    const Window earlier{k, std::min(state.window_length, window.first - k)};
+    std::ignore = stage(earlier);
+    multiply_window(tile, earlier);
+  }
+  std::ignore = stage(window);
   return {window};
 }
 
@@ -160,11 +188,10 @@ CpuEngine::StagedB CpuEngine::stage_b(int /*slot*/, const Product& /*tile*/, Win
 
 void CpuEngine::multiply_window(const Product& tile, Window window) {
   State& state = *state_;
-  // A tile that turns out to need care is multiplied again, from the rows that are still staged.
-  if (!state.route.is_dense() && window.length != tile.k()) state.direct_columns = 0;
+  const FlushSubnormals flush(/*inputs_too=*/!state.route.has_subnormal_operands());
   if (window.length == 0) {
     std::fill_n(state.totals_of(0), walks_of(tile) * state.matrix_totals, 0.0F);
-  } else if (is_mx(tile.b.type())) {
+  } else if (state.route.is_by_block()) {
     state.multiply(MxWalk(state.route, state.weights, tile.m(), window), tile, window);
   } else {
     state.multiply(DenseWalk(state.route, state.order, state.weights, tile.m(), window,
@@ -177,21 +204,24 @@ void CpuEngine::drain(const Accumulator& /*accumulator*/, const Product& tile) {
   State& state = *state_;
   state.upcoming.forget();
   const Route& route = state.route;
-  const bool is_at_risk = !route.is_dense() && needs_care(state.a.range(), state.b_range);
-  if (const int64_t done = std::exchange(state.direct_columns, 0); done != 0) {
-    if (!is_at_risk) {
-      if (done == tile.n()) return;
-      return write_totals(*route.rows, {tile.c.slice(0, done, tile.m(), tile.n() - done),
-                                        {state.totals_of(0) + done, state.totals_stride}});
-    }
-    multiply_window(tile, {0, tile.k()});
+  const auto sums_in = [&](const Totals& totals, int64_t columns) {
+    return view(totals.data, tile.m(), totals.stride).slice(0, 0, tile.m(), columns);
+  };
+  if (const int64_t done = state.direct_columns; done != 0) {
+    state.repair_sums(tile, tile.b, 0, tile.c.slice(0, 0, tile.m(), done));
+    const int64_t left = tile.n() - done;
+    if (left == 0) return;
+    const Totals rest{state.totals_of(0) + done, state.totals_stride};
+    state.repair_sums(tile, tile.b.slice_rows(done, left), done, sums_in(rest, left));
+    return write_totals(*route.rows, {tile.c.slice(0, done, tile.m(), left), rest});
   }
   const auto finish_totals = [&](int index) {
     const Operand weights = matrix_of(tile, index);
-    Totals totals{index < walks_of(tile) ? state.totals_of(index) + lead_of(weights)
-                                         : state.totals_of(0) + lead_of(tile.b) + tile.b.rows(),
-                  state.totals_stride};
-    if (is_at_risk) redo_carefully(route, tile.a, weights, state.b_range, totals);
+    const bool has_own_walk = index < walks_of(tile);
+    const int walk = has_own_walk ? index : 0;
+    const int64_t first = has_own_walk ? lead_of(weights) : lead_of(tile.b) + tile.b.rows();
+    Totals totals{state.totals_of(walk) + first, state.totals_stride};
+    state.repair_sums(tile, weights, walk * totals.stride + first, sums_in(totals, weights.rows()));
     if (!tile.bias.empty()) {
       totals.bias = read_bias(*route.rows, bias_of(tile, index), state.biases.at(index));
     }

@@ -16,8 +16,10 @@ namespace cubemm::cpu {
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
 extern const Family kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
     kAvxVnniDenseInt8, kAvxVnniInt8, kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8,
-    kVnniInt8, kVbmiInt8, kAvx512Bf16;
-extern const Family kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, kNeonBf16;
+    kVnniInt8, kVbmiInt8, kVbmiInt8ToBf16, kAvx512Bf16, kAvx2ScaledInt16, kAvx512ScaledInt16,
+    kAvx512ScaledBf16;
+extern const Family kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, kNeonBf16,
+    kNeonScaledBf16;
 
 namespace {
 
@@ -25,21 +27,24 @@ constexpr std::array kInstructionSets{
     InstructionSet{"portable", [] { return true; }, &kPortableRows, &kPortableFp32,
                    &kPortableDenseInt8},
 #if defined(__x86_64__)
-    InstructionSet{"avx2", has_avx2, &kAvx2Rows, &kAvx2Fp32, &kAvx2DenseInt8, &kAvx2Int8},
+    InstructionSet{"avx2", has_avx2, &kAvx2Rows, &kAvx2Fp32, &kAvx2DenseInt8, &kAvx2Int8,
+                   &kAvx2ScaledInt16},
     InstructionSet{"avx_vnni", has_avx_vnni, &kAvx2Rows, &kAvx2Fp32, &kAvxVnniDenseInt8,
                    &kAvxVnniInt8},
     InstructionSet{"avx512", has_avx512, &kAvx512Rows, &kAvx512Fp32, &kAvx512DenseInt8,
-                   &kAvx512Int8},
+                   &kAvx512Int8, &kAvx512ScaledInt16},
     InstructionSet{"avx512_vnni", has_avx512_vnni, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
                    &kVnniInt8},
+    InstructionSet{"avx512_vbmi", has_avx512_vbmi, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
+                   &kVbmiInt8},
     InstructionSet{"avx512_bf16", has_avx512_bf16, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
-                   &kVbmiInt8, &kAvx512Bf16},
+                   &kVbmiInt8ToBf16, &kAvx512ScaledBf16, &kAvx512Bf16},
 #elif defined(__aarch64__)
     InstructionSet{"neon", has_neon, &kNeonRows, &kNeonFp32, &kNeonDenseInt8},
     InstructionSet{"neon_dot", has_neon_dot, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
                    &kNeonDotInt8},
     InstructionSet{"neon_bf16", has_neon_bf16, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
-                   &kNeonDotInt8, &kNeonBf16},
+                   &kNeonDotInt8, &kNeonScaledBf16, &kNeonBf16},
 #endif
 };
 
@@ -56,13 +61,13 @@ const InstructionSet* best_up_to(std::string_view cap, std::string_view source) 
   }
   const auto* best = last;
   while (!best->is_supported()) --best;
-  if (cap.empty() && best->name == "avx512_bf16" && has_slow_bf16_dot()) --best;
+  if (cap.empty() && best->bf16 != nullptr && has_slow_bf16_dot()) --best;
   return best;
 }
 
 std::vector<const Family*> families() {
   const InstructionSet& isa = instruction_set();
-  std::vector<const Family*> all{isa.fp32, isa.bf16, isa.int8, isa.dense_int8};
+  std::vector<const Family*> all{isa.fp32, isa.bf16, isa.int8, isa.int8_in_pairs, isa.dense_int8};
   std::erase(all, nullptr);
   return all;
 }

@@ -14,6 +14,8 @@ struct InstructionSet {
   const Family* fp32;
   const Family* dense_int8;
   const Family* int8 = nullptr;  // scales each block
+  const Family* int8_in_pairs =
+      nullptr;  // the same in 16 bits, for weights that `int8` cannot take
   const Family* bf16 = nullptr;
 };
 

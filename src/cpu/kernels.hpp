@@ -31,24 +31,6 @@ struct RowChunk {
   [[gnu::always_inline]] int blocks() const { return rows * row_blocks; }
 };
 
-/// Scales further than this from 1 are replaced by 1 where they scale only zeros.
-inline constexpr int kUsualScales = 48;
-
-constexpr bool is_usual_scale(int code) {
-  return code >= kScaleBias - kUsualScales && code <= kScaleBias + kUsualScales;
-}
-
-/// The range of weights whose scale codes lie between these two.
-constexpr ExponentRange range_of_weights(DType format, int lowest, int highest, bool has_special) {
-  const MxFormat& element = mx_format(format);
-  ExponentRange range;
-  range.include(lowest - kScaleBias + element.unit_exponent(),
-                has_special || highest == kNanScale
-                    ? ExponentRange::kInfinite
-                    : highest - kScaleBias + element.max_exponent + 2);
-  return range;
-}
-
 /// Unpacked weights, with any strides, to pack. Their panels follow each other, all laid out like
 /// the first. Dense ones may be a stack.
 struct PackJob {
@@ -87,8 +69,14 @@ struct RowKernels {
   /// the chunk's own.
   void (*quantize)(DType format, ScaleRounding rounding, RowChunk& chunk, uint8_t* elements,
                    uint8_t* scales);
-  /// Returns the range of MX weights.
-  ExponentRange (*pack)(const PackJob& job);
+  /// Gives each row's peak, as exponents.hpp defines it. Rows of floats
+  /// share the chunk's peak, unless that is huge.
+  void (*find_peaks)(const RowChunk& chunk, int16_t* peaks);
+  /// Multiplies one row of the chunk by 2^-kLowering.
+  void (*lower)(RowChunk& chunk, int row);
+  /// Takes float32 or bfloat16 rows that are contiguous.
+  bool (*is_finite)(const ConstView& matrix);
+  void (*pack)(const PackJob& job);
   /// Copies a stack of matrices of whole bytes between any strides.
   void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
@@ -155,6 +143,7 @@ struct MultiplyJob {
   /// panels.
   SumRows out{};
   int64_t out_unit = 4;  // or 2, where the family stores_bf16
+  float factor = 1;      // multiplies float sums as they are stored
   // With dense weights:
   int64_t groups = 1;  // whose rows follow each other in `totals`
   int64_t out_group_stride = 0;
@@ -171,6 +160,7 @@ struct InPlaceJob {
   bool accumulate;
   const int32_t* row_offsets;  // or null
   Lookahead ahead;             // for inner products
+  float factor = 1;            // for streams, as in MultiplyJob
 };
 
 template <class Function>
@@ -186,10 +176,15 @@ struct Family {
   int memory_bound_rows;
   std::optional<DType> native;  // the activations that need no conversion
   bool stores_bf16;
+  bool scales_blocks;         // multiplies the sum of each block by the activations' scale
+  bool adds_scale_exponents;  // to multiply that scale by the weights'
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
-  /// Takes a chunk of the pairing's `values`, and returns their range.
-  ExponentRange (*lay_out)(const Pairing& pairing, RowChunk& chunk, LaidOut to) = nullptr;
+  /// Takes a chunk of the pairing's `values`.
+  void (*lay_out)(const Pairing& pairing, RowChunk& chunk, LaidOut to) = nullptr;
+  // By type, the powers of two that lay_out and the decoders multiply by. See exponents.hpp.
+  std::array<int8_t, kDTypeCount> activation_lift{};
+  std::array<int8_t, kDTypeCount> weight_lift{};
   // These are null where the family cannot be exact.
   ByType<void(const CopyInJob&)> copy_in{};     // by the activations' type
   ByType<void(const MultiplyJob&)> multiply{};  // by the weights' type

@@ -1,8 +1,27 @@
 #include "cpu/mx_walk.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 
 namespace cubemm::cpu {
+
+namespace {
+
+/// Takes the largest scales from the headers of consecutive panels.
+void raise_column_scales(const WalkJob& job, const Stretch& stretch, const uint8_t* panel,
+                         int64_t panel_bytes) {
+  if (!is_mx(job.weights->type())) return;
+  for (int64_t col = 0; col < stretch.columns; col += kPanelWidth, panel += panel_bytes) {
+    // A copy cannot overlap the target, so the loop is vectorised.
+    std::array<uint8_t, kPanelWidth> header;
+    std::memcpy(header.data(), panel, kPanelWidth);
+    uint8_t* scales = job.column_scales + stretch.col + col;
+    for (int i = 0; i < kPanelWidth; ++i) scales[i] = std::max(scales[i], header[i]);
+  }
+}
+
+}  // namespace
 
 MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window)
     : route_(route), rows_(rows), window_(window), width_(panels_width(weights, window)) {
@@ -21,13 +40,11 @@ MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window 
   depth_ = fits ? window.length : run_;
 }
 
-ExponentRange MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
-  ExponentRange range;
+void MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
   for_each_stretch(job, width_, depth_, window_, [&](const Stretch& stretch) {
-    range.include(job.weights->packed ? multiply_packed(job, stretch)
-                                      : multiply_unpacked(job, stretch, scratch.memory));
+    job.weights->packed ? multiply_packed(job, stretch)
+                        : multiply_unpacked(job, stretch, scratch.memory);
   });
-  return range;
 }
 
 void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& panel) const {
@@ -36,21 +53,13 @@ void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& p
   route_.family->multiply[static_cast<size_t>(job.weights->type())](part);
 }
 
-ExponentRange MxWalk::multiply_packed(const WalkJob& job, const Stretch& stretch) const {
+void MxWalk::multiply_packed(const WalkJob& job, const Stretch& stretch) const {
   const PackedPanel panel(*job.weights, stretch.col);
-  ExponentRange range;
-  const uint8_t* ranges = job.weights->elements.data + panel.matrix.ranges;
-  for (int64_t i = 0; i * kPanelWidth < stretch.columns; ++i) {
-    ExponentRange own;
-    std::memcpy(&own, ranges + (panel.index + i) * sizeof own, sizeof own);
-    range.include(own);
-  }
+  if (stretch.run.first == 0) raise_column_scales(job, stretch, panel.memory, panel.layout.bytes);
   multiply_run(job, stretch, panel.layout.at(panel.memory, job.weights->type(), stretch.run.first));
-  return range;
 }
 
-ExponentRange MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stretch,
-                                        Buffer& scratch) const {
+void MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stretch, Buffer& scratch) const {
   const Operand& weights = *job.weights;
   const auto& [col, columns, whole, ahead, output] = stretch;
   const auto share_of = [length = static_cast<double>(whole.length)](int64_t k) {
@@ -58,23 +67,22 @@ ExponentRange MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stret
   };
   const Lookahead next_scales = memory_of(weights.scales.slice(
       col + columns, whole.first / kMxBlock, columns, block_count(whole.length)));
-  ExponentRange range;
   for (int64_t done = 0; done < whole.length; done += run_) {
     const Window run{whole.first + done, std::min(run_, whole.length - done)};
     const double split = share_of(done) + share_of(run.length) * packing_share(rows_);
     const PanelLayout layout(weights.type(), columns, run.length);
     uint8_t* panel = scratch.reserve(ceil_div(columns, kPanelWidth) * layout.bytes + kPanelSlack);
-    range.include(route_.rows->pack(
+    route_.rows->pack(
         {weights.elements.slice(col, run.first, columns, run.length),
          weights.scales.slice(col, run.first / kMxBlock, columns, block_count(run.length)), panel,
          ahead.part(share_of(done), split),
-         next_scales.part(share_of(done), share_of(done + run.length))}));
+         next_scales.part(share_of(done), share_of(done + run.length))});
+    raise_column_scales(job, stretch, panel, layout.bytes);
     multiply_run(job,
                  {col, columns, run, ahead.part(split, share_of(done + run.length)),
                   done + run_ < whole.length ? Lookahead{} : output},
                  layout.at(panel, weights.type(), 0));
   }
-  return range;
 }
 
 }  // namespace cubemm::cpu

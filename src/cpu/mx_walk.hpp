@@ -1,4 +1,5 @@
-// The order in which a tile's MX weights are fetched, packed and multiplied.
+// The order in which a tile's weights are fetched, packed and multiplied, where the kernels take K
+// in blocks: MX weights, and dense ones that meet activations with a scale for each block.
 #pragma once
 
 #include "cpu/walk.hpp"
@@ -12,8 +13,8 @@ class MxWalk {
   /// For `rows` of activations, and weights laid out like `weights`.
   MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window);
 
-  /// Adds the window's products to the totals, and returns the weights' range.
-  ExponentRange multiply(const WalkJob& job, PackedScratch& scratch) const;
+  /// Adds the window's products to the totals.
+  void multiply(const WalkJob& job, PackedScratch& scratch) const;
 
   /// The memory of the stretch that starts at this column and k.
   Lookahead stretch_at(const Operand& weights, int64_t col, int64_t k) const {
@@ -22,9 +23,8 @@ class MxWalk {
 
  private:
   void multiply_run(const WalkJob& job, const Stretch& run, const Panel& panel) const;
-  ExponentRange multiply_packed(const WalkJob& job, const Stretch& stretch) const;
-  ExponentRange multiply_unpacked(const WalkJob& job, const Stretch& stretch,
-                                  Buffer& scratch) const;
+  void multiply_packed(const WalkJob& job, const Stretch& stretch) const;
+  void multiply_unpacked(const WalkJob& job, const Stretch& stretch, Buffer& scratch) const;
 
   const Route& route_;
   int64_t rows_;

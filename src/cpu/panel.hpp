@@ -14,25 +14,6 @@ inline constexpr int kStripWidth = 16;
 inline constexpr int kPanelWidth = 64;
 inline constexpr int kPanelStrips = kPanelWidth / kStripWidth;
 
-/// Kernels that defer an integral format's scale count its units times 2 to this power.
-inline constexpr int kUnitShift = 24;
-
-/// Bounds on a set of numbers: each is a multiple of 2^low, and smaller than 2^high.
-struct ExponentRange {
-  static constexpr int16_t kFar = 4096;
-  static constexpr int16_t kInfinite = 1024;
-  static constexpr int16_t kNan = 2048;
-
-  int16_t low = kFar;
-  int16_t high = -kFar;
-
-  constexpr void include(int other_low, int other_high) {
-    if (other_low < low) low = static_cast<int16_t>(other_low);
-    if (other_high > high) high = static_cast<int16_t>(other_high);
-  }
-  constexpr void include(ExponentRange other) { include(other.low, other.high); }
-};
-
 /// Weights from some k onwards, 64 columns to a panel. A word is four bytes of one column.
 struct Panel {
   const uint8_t* codes = nullptr;
@@ -57,17 +38,21 @@ struct Panel {
 };
 
 /// Where the parts of a panel lie. Kernels read it as one stream, from first byte to last.
-///   FP8 only     [block][4 strips]  1 where the strip's block holds no zero or subnormal
+///   MX only      [64 columns]  the largest scale of each, which bounds its values
+///   FP8 only     [block][4 strips]  1 where each of the strip's blocks is plain (see Fp8Pairs)
 ///   each block   [word][column][4 bytes]  the rows' own bytes, transposed by words
 ///                [column]  the scales, for MX formats
 /// int8 bytes have their sign bit flipped, which makes them unsigned.
 struct PanelLayout {
+  static constexpr int kPlainFlags = kPanelWidth;  // their offset
+
   // Kernels call this, and must not share one out-of-line copy.
   [[gnu::always_inline]] constexpr PanelLayout(DType type, int64_t columns, int64_t k)
       : word_stride(4 * round_up(columns < kPanelWidth ? columns : kPanelWidth, kStripWidth)),
         scales(bit_width(type) * word_stride),
         block_stride(scales + (is_mx(type) ? word_stride / 4 : 0)),
-        codes(has_plain_flags(type) ? round_up(kPanelStrips * block_count(k), kCacheLine) : 0),
+        codes((is_mx(type) ? kPlainFlags : 0) +
+              (has_plain_flags(type) ? round_up(kPanelStrips * block_count(k), kCacheLine) : 0)),
         bytes(is_mx(type) ? round_up(codes + block_count(k) * block_stride, kCacheLine)
                           : word_count(type, k) * word_stride) {}
 
@@ -93,7 +78,7 @@ struct PanelLayout {
             block_stride,
             first + scales,
             block_stride,
-            memory + block * kPanelStrips,
+            memory + kPlainFlags + block * kPanelStrips,
             bytes};
   }
 
@@ -109,17 +94,14 @@ inline constexpr uint32_t kInt8Flip = 0x80808080;
 /// Kernels may read this far past a panel that is narrower than their tile.
 inline constexpr int kPanelSlack = 4 * kPanelWidth;
 
-/// A packed matrix: its panels, of which the last may be narrow, then each one's ExponentRange.
+/// A packed matrix: its panels, of which the last may be narrow.
 struct PackedLayout {
   constexpr PackedLayout(DType type, int64_t rows, int64_t k)
       : panel_bytes(PanelLayout(type, kPanelWidth, k).bytes),
-        ranges(rows / kPanelWidth * panel_bytes +
-               (rows % kPanelWidth == 0 ? 0 : PanelLayout(type, rows % kPanelWidth, k).bytes)),
-        bytes(round_up(ranges + ceil_div(rows, kPanelWidth) * int64_t{sizeof(ExponentRange)},
-                       kCacheLine)) {}
+        bytes(rows / kPanelWidth * panel_bytes +
+              (rows % kPanelWidth == 0 ? 0 : PanelLayout(type, rows % kPanelWidth, k).bytes)) {}
 
   int64_t panel_bytes;
-  int64_t ranges;
   int64_t bytes;
 };
 

@@ -32,6 +32,7 @@ Route choose_route(const InstructionSet& isa, DType x, DType w, std::optional<DT
   if (integral && takes_weights(isa.int8)) return route(isa.int8);
   const bool fits_bf16 = is_mx(values) || values == DType::kBFloat16;
   if (fits_bf16 && takes_weights(isa.bf16)) return route(isa.bf16);
+  if (integral && takes_weights(isa.int8_in_pairs)) return route(isa.int8_in_pairs);
   return route(isa.fp32);
 }
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "cpu/exponents.hpp"
 #include "cpu/instruction_sets.hpp"
 
 namespace cubemm::cpu {
@@ -21,11 +22,26 @@ struct Route {
   int64_t steps(int64_t k) const { return k >> __builtin_ctz(family->step_length); }
 
   bool has_scaled_source() const { return !is_float(pairing.source) && !has_integer_totals(); }
-  /// Nothing has scales, so nothing needs the careful path.
+  /// Nothing has scales, so nothing is lifted or recomputed.
   bool is_dense() const {
     return !is_mx(pairing.weights) && !has_scaled_source() && !pairing.rounding;
   }
   bool has_integer_totals() const { return pairing.weights == DType::kInt8; }
+  /// Whether the kernels take K in blocks of 32, as they do for all MX weights.
+  bool is_by_block() const { return is_mx(pairing.weights) || family->scales_blocks; }
+
+  /// The kernels' sums are too large by 2 to this power. See exponents.hpp.
+  int lift() const {
+    if (is_dense()) return 0;
+    return family->activation_lift[static_cast<size_t>(pairing.values)] +
+           family->weight_lift[static_cast<size_t>(pairing.weights)];
+  }
+  /// Dense weights have no peak, which the check on a lowered row's sums would need.
+  bool lowers(int row_peak) const { return is_huge(row_peak) && is_mx(pairing.weights); }
+  /// Whether the kernels meet float32 values that have not been lifted.
+  bool has_subnormal_operands() const {
+    return pairing.weights == DType::kFloat32 || (is_dense() && pairing.source == DType::kFloat32);
+  }
 };
 
 /// The fastest family that is exact for these types. Throws TypeError if none takes them.

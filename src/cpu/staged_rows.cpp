@@ -1,6 +1,7 @@
 #include "cpu/staged_rows.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/walk.hpp"
 
@@ -19,36 +20,24 @@ bool stays_in_place(const Route& route, RowAccess access, const Operand& a, Wind
          window.length <= (std::abs(a.elements.col_stride) <= 512 ? 256 : 64);
 }
 
-ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to) {
-  Operand source = rows;
-  source.elements = rows.elements.slice(0, window.first, rows.rows(), window.length);
-  source.scales =
-      rows.scales.slice(0, window.first / kMxBlock, rows.rows(), block_count(window.length));
-  ExponentRange range;
-  RowChunk chunk;
-  for_each_chunk({0, 0, rows.rows(), window.length}, [&](Region part) {
-    read_activations(*route.rows, route.pairing, source, part, chunk);
-    const int64_t offset = part.row * to.row_stride + part.col / kMxBlock * to.block_stride;
-    range.include(route.family->lay_out(route.pairing, chunk,
-                                        {to.data + offset, to.row_stride, to.block_stride}));
-  });
-  return range;
+void StagedRows::reset(const Route& route, int64_t rows) {
+  if (!route.is_dense()) peaks_.assign(rows, 0);
 }
 
-void StagedRows::stage(const Route& route, RowAccess access, const Operand& a, Window window) {
+bool StagedRows::stage(const Route& route, RowAccess access, const Operand& a, Window window) {
   constexpr int64_t kWordBytes = 4;
   const ConstView& elements = a.elements;
   if (stays_in_place(route, access, a, window)) {
     activations_ = {elements.at(0, window.first), elements.row_stride,
                     kWordBytes / elements.unit_bytes() * elements.col_stride,
                     elements.group_stride};
-    return;
+    return true;
   }
 
   Operand rows = a;
   if (elements.group_stride == 0) rows.elements.groups = 1;
   const int64_t block_bytes = route.family->block_bytes;
-  const bool is_by_block = is_mx(route.pairing.weights);
+  const bool is_by_block = route.is_by_block();
   // Strides of a large power of two would put a tile's rows in one cache set.
   const int64_t row_bytes =
       route.row_bytes(window.length) + (route.row_bytes(window.length) % 512 == 0 ? kCacheLine : 0);
@@ -58,12 +47,12 @@ void StagedRows::stage(const Route& route, RowAccess access, const Operand& a, W
   activations_ = {memory, to.row_stride, is_by_block ? to.block_stride : kWordBytes,
                   rows.groups() == 1 ? 0 : a.rows() * row_bytes};
   if (route.has_integer_totals()) row_offsets_.assign(rows.groups() * a.rows(), 0);
-  if (window.first == 0) range_ = {};
   if (route.has_scaled_source() || has_contiguous_rows(a)) {
     lay_out(route, rows, window, to);
   } else {
     gather_and_lay_out(route, rows, window, to);
   }
+  return !std::exchange(missed_a_lowering_, false);
 }
 
 void StagedRows::lay_out(const Route& route, const Operand& rows, Window window, LaidOut to) {
@@ -71,7 +60,31 @@ void StagedRows::lay_out(const Route& route, const Operand& rows, Window window,
     return route.family->copy_in[static_cast<size_t>(rows.type())](
         {rows, window.first, window.length, to, row_offsets_.data()});
   }
-  range_.include(lay_out_scaled(route, rows, window, to));
+  Operand source = rows;
+  source.elements = rows.elements.slice(0, window.first, rows.rows(), window.length);
+  source.scales =
+      rows.scales.slice(0, window.first / kMxBlock, rows.rows(), block_count(window.length));
+  RowChunk chunk;
+  for_each_chunk({0, 0, rows.rows(), window.length}, [&](Region part) {
+    read_activations(*route.rows, route.pairing, source, part, chunk);
+    update_peaks(route, part.row, chunk);
+    const int64_t offset = part.row * to.row_stride + part.col / kMxBlock * to.block_stride;
+    route.family->lay_out(route.pairing, chunk, {to.data + offset, to.row_stride, to.block_stride});
+  });
+}
+
+/// Also lowers the chunk's huge rows.
+void StagedRows::update_peaks(const Route& route, int64_t first_row, RowChunk& chunk) {
+  int16_t found[RowChunk::kBlocks];
+  route.rows->find_peaks(chunk, found);
+  for (int row = 0; row < chunk.rows; ++row) {
+    int16_t& peak = peaks_[first_row + row];
+    const bool was_lowered = route.lowers(peak);
+    peak = std::max(peak, found[row]);
+    if (!route.lowers(peak)) continue;
+    route.rows->lower(chunk, row);
+    missed_a_lowering_ |= !was_lowered;
+  }
 }
 
 void StagedRows::gather_and_lay_out(const Route& route, const Operand& rows, Window window,

@@ -1,6 +1,7 @@
 // A tile's activations, as its kernel family reads them.
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cpu/route.hpp"
@@ -15,28 +16,30 @@ enum class RowAccess : uint8_t { kPadded, kContiguous, kStrided };
 /// Whether the kernels can read these activations where they lie.
 bool stays_in_place(const Route& route, RowAccess access, const Operand& a, Window window);
 
-/// Converts a window of the rows for a route that is not dense, and returns their range.
-ExponentRange lay_out_scaled(const Route& route, const Operand& rows, Window window, LaidOut to);
-
 class StagedRows {
  public:
-  /// Takes one K window. The range covers every window since the one at k = 0.
-  void stage(const Route& route, RowAccess access, const Operand& a, Window window);
+  /// Starts on other rows.
+  void reset(const Route& route, int64_t rows);
+  /// Takes one K window. Returns false if a row turns out to need lowering, in which case this
+  /// window and those before it must be taken again.
+  [[nodiscard]] bool stage(const Route& route, RowAccess access, const Operand& a, Window window);
 
   const Activations& activations() const { return activations_; }
-  /// Where anything has scales.
-  ExponentRange range() const { return range_; }
+  /// Of each row so far, where anything has scales. See exponents.hpp.
+  std::span<const int16_t> peaks() const { return peaks_; }
   /// For int8: what to add to each row's totals for this window.
   const int32_t* row_offsets() const { return row_offsets_.data(); }
 
  private:
   void lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);
+  void update_peaks(const Route& route, int64_t first_row, RowChunk& chunk);
   void gather_and_lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);
 
   Buffer memory_;
   Buffer gathered_;
   Activations activations_;
-  ExponentRange range_;
+  std::vector<int16_t> peaks_;
+  bool missed_a_lowering_ = false;
   std::vector<int32_t> row_offsets_;
 };
 

@@ -62,7 +62,7 @@ inline Lookahead memory_under(const Operand& weights, int64_t col, int64_t colum
   }
   const PackedPanel panel(weights, col);
   if (columns > kPanelWidth) {  // with all of K
-    const uint8_t* end = weights.elements.data + panel.matrix.ranges;
+    const uint8_t* end = weights.elements.data + panel.matrix.bytes;
     const int64_t wanted = round_up(lead_of(weights) + weights.rows() - col, kPanelWidth);
     return {panel.memory, std::min(std::min(columns, wanted) / kPanelWidth * panel.layout.bytes,
                                    end - panel.memory)};
@@ -88,6 +88,8 @@ struct WalkJob {
   Lookahead after{};   // to fetch during the last stretch
   Lookahead output{};  // each column's during its last stretch
   View out{};          // takes the finished totals of its columns, which need no epilogue
+  float factor = 1;    // multiplies the finished totals
+  uint8_t* column_scales = nullptr;  // with MX weights: raised to each column's largest scale
   // With dense weights:
   int64_t groups = 1;
   const int32_t* row_offsets = nullptr;
@@ -146,7 +148,9 @@ inline MultiplyJob multiplication_of(const WalkJob& job, const Stretch& stretch,
                    stretch.run.first > 0,
                    ahead,
                    stretch.output};
-  if (stretch.col < job.out.cols && stretch.run.first + stretch.run.length == job.weights->k()) {
+  if (stretch.run.first + stretch.run.length < job.weights->k()) return part;
+  part.factor = job.factor;
+  if (stretch.col < job.out.cols) {
     part.out = {job.out.at(0, stretch.col), job.out.row_stride};
     part.out_unit = job.out.col_stride;
     part.out_group_stride = job.out.group_stride;

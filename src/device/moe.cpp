@@ -94,7 +94,7 @@ MoE::MoE(ExpertWeights gate_up, ExpertWeights down, const MoeOptions& options)
   if (!(gate_.limit > 0)) fail("limit is ", gate_.limit, "; expected a positive number");
 }
 
-void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
+void MoE::operator()(const OperandArgument& x, std::span<const int64_t> expert_ids,
                      const ConstView& expert_weights, const View& out) const {
   const int64_t tokens = x.rows();
   const int64_t top_k = expert_weights.cols;
@@ -118,11 +118,17 @@ void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
 
   const Extent written = extent_of(out);
   const auto is_read = [&](const Operand& input) { return overlaps(input, written); };
+  // Of a list, only the chosen experts are looked at, so that a call's cost ignores the others.
+  const auto is_read_in = [&](const ExpertWeights& weights) {
+    const std::span<const Operand> parts = weights.parts();
+    if (parts.size() == 1) return is_read(parts.front());
+    return std::ranges::any_of(
+        expert_ids, [&](int64_t id) { return id < weights.size() && is_read(parts[id]); });
+  };
   if ((is_read(x) && x.elements != ConstView(out)) || is_read(expert_weights) ||
       is_read(options_.gate_up_bias.value_or(ConstView{})) ||
-      is_read(options_.down_bias.value_or(ConstView{})) ||
-      std::ranges::any_of(gate_up_.parts(), is_read) ||
-      std::ranges::any_of(down_.parts(), is_read)) {
+      is_read(options_.down_bias.value_or(ConstView{})) || is_read_in(gate_up_) ||
+      is_read_in(down_)) {
     fail("out overlaps an input; expected memory of its own, or exactly that of x");
   }
   if (out.empty()) return;

@@ -1,7 +1,5 @@
 #include "cubemm/device/pack.hpp"
 
-#include <cstring>
-
 #include "cpu/instruction_sets.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/unpack.hpp"
@@ -29,7 +27,7 @@ void for_each_panel(const Operand& weights, const Body& body) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Operand& weights) {
+PackedWeights::PackedWeights(const OperandArgument& weights) {
   check_unpacked("w", weights);
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
   const cpu::PackedLayout layout(weights.type(), weights.rows(), weights.k());
@@ -43,14 +41,12 @@ PackedWeights::PackedWeights(const Operand& weights) {
     const int64_t panel = first / kPanelWidth;
     const cpu::Lookahead next = cpu::memory_of(rows.elements.slice_rows(rows.rows(), rows.rows()));
     constexpr int64_t kMostAhead = 512 << 10;
-    const cpu::ExponentRange range =
-        kernels.pack({rows.elements, rows.scales, matrix + panel * layout.panel_bytes,
-                      next.bytes() <= kMostAhead ? next : cpu::Lookahead{}});
-    std::memcpy(matrix + layout.ranges + panel * sizeof range, &range, sizeof range);
+    kernels.pack({rows.elements, rows.scales, matrix + panel * layout.panel_bytes,
+                  next.bytes() <= kMostAhead ? next : cpu::Lookahead{}});
   });
 }
 
-void unpack(const Operand& packed, const View& elements, const View& scales) {
+void unpack(const OperandArgument& packed, const View& elements, const View& scales) {
   if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
   check_operand("w", packed);
   if (elements.type != packed.type()) {

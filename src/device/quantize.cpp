@@ -39,7 +39,7 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
   quantize_rows(x, elements, scales, rounding);
 }
 
-void dequantize(const Operand& x, const View& out) {
+void dequantize(const OperandArgument& x, const View& out) {
   check_mx("x", x.type());
   check_unpacked("x", x);
   check_float("out", out);

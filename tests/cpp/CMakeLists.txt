@@ -30,11 +30,11 @@ add_test(NAME InstructionSets.ShareNoFunctions
 # Each row is a CPU for QEMU, and the kernels that the library must choose on it.
 if(avx2 IN_LIST CUBEMM_ISAS)
   find_program(QEMU qemu-x86_64)
-  set(emulated "Nehalem portable_fp32 portable_int16" "Haswell avx2_fp32 avx2_int8 avx2_int16")
+  set(emulated "Nehalem portable_fp32 portable_int16" "Haswell avx2_fp32 avx2_int8 avx2_scaled_int16 avx2_int16")
 elseif(CMAKE_CROSSCOMPILING)
   set(QEMU ${CMAKE_CROSSCOMPILING_EMULATOR})
   set(emulated "cortex-a53 neon_fp32 neon_int16"
-               "max neon_fp32 neon_bf16 neon_dot_int8 neon_dot_dense_int8")
+               "max neon_fp32 neon_bf16 neon_dot_int8 neon_scaled_bf16 neon_dot_dense_int8")
 endif()
 # Under QEMU, a sanitizer's shadow map would fill the machine's memory.
 if(QEMU AND NOT "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES -fsanitize)

@@ -173,6 +173,7 @@ def assert_is_product(y, a, b, bias=None):
     with np.errstate(all="ignore"):
         exact = a @ b + bias
         bound = (a.shape[-1] + 1) * 2.0**-23 * (abs(a) @ abs(b) + abs(bias))
+        bound += (a.shape[-1] - 1) * 2.0**-126 * (a.shape[-1] > 0)  # assert_rounds_to adds one more
     assert_rounds_to(y, exact, bound)
 
 

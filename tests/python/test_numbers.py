@@ -80,7 +80,7 @@ class TestScales:
         assert np.isnan([product(v, *s) for v in (0, 1) for s in [(0xFF, 127), (127, 0xFF)]]).all()
 
     def test_every_pair_of_codes(self, rng, x_format, w_format):
-        # Each weight scale gets a group of its own, so that no neighbour forces the careful path.
+        # Each weight scale gets a group of its own, so that no neighbour's scale is looked at.
         x = random_mx(rng, (256, 32), x_format)
         x.scales[:, 0] = np.arange(256)
         w = random_mx(rng, (256, 2, 32), w_format)

@@ -57,11 +57,53 @@ def test_importing_cubemm_leaves_pytorch_alone(run_python):
 
 @pytest.mark.parametrize("variable", [{"OMP_THREAD_LIMIT": "1"}, {"OMP_DYNAMIC": "true"}])
 def test_fewer_threads_than_asked_for(run_python, variable):
-    assert run_python(PRODUCT + "cubemm.set_num_threads(7); print(solves())", **variable) == "True"
+    program = PRODUCT + "cubemm.set_num_threads(7); print(solves())"
+    assert run_python(program, OMP_NUM_THREADS="7", **variable) == "True"
 
 
-def test_the_default_thread_count_is_that_of_openmp(run_python):
-    assert run_python("import cubemm; print(cubemm.get_num_threads())", OMP_NUM_THREADS="1") == "1"
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "OMP_THREAD_LIMIT"])
+def test_the_default_thread_count_is_that_of_openmp(run_python, variable):
+    assert run_python("import cubemm; print(cubemm.get_num_threads())", **{variable: "1"}) == "1"
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(8, 2), (2, 8), (4, 4), (3, 5)])
+def test_taking_turns_with_pytorch_restarts_no_threads(run_python, theirs, ours):
+    program = f"""
+import os, torch
+torch.set_num_threads({theirs})
+cubemm.set_num_threads({ours})
+turns = []
+for step in [lambda: torch.ones(2**20).exp(), solves] * 6:
+    step()
+    turns.append(frozenset(os.listdir("/proc/self/task")))
+print(len(set(turns[1:])), len(turns[1] - turns[0]), solves())
+"""
+    changes, started, solved = run_python(PRODUCT + program).split()
+    assert (changes, solved) == ("1", "True")
+    assert int(started) == (0 if ours == theirs else ours - 1)
+
+
+def test_fork_with_threads_of_our_own(run_python):
+    program = PRODUCT + "cubemm.set_num_threads(3); solves()" + FORK
+    assert run_python(program, OMP_NUM_THREADS="4") == "0 True"
+
+
+def test_our_own_threads_do_not_inherit_a_pinned_callers_core(run_python):
+    program = """
+import os
+allowed = os.sched_getaffinity(0)
+"""
+    program += f"""{PRODUCT}
+import time
+before = set(os.listdir("/proc/self/task"))
+cubemm.set_num_threads(2)
+solves()
+(helper,) = map(int, set(os.listdir("/proc/self/task")) - before)
+while os.sched_getaffinity(helper) != allowed:  # it may not have run yet
+    time.sleep(0.01)
+print(len(os.sched_getaffinity(0)))
+"""
+    assert run_python(program, OMP_NUM_THREADS="5", OMP_PLACES="threads") == "1"
 
 
 @pytest.mark.usefixtures("isa")
@@ -120,9 +162,17 @@ def test_an_unknown_cap_is_an_error(run_python):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates x86 CPUs")
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="needs qemu-user")
-@pytest.mark.parametrize(("cpu", "expected"), [("Nehalem", "portable"), ("Haswell", "avx2")])
-def test_older_cpus_ignore_a_higher_cap(run_python, cpu, expected):
+@pytest.mark.parametrize(
+    ("cpu", "expected"),
+    [
+        ("Nehalem", "portable"),
+        ("Haswell", "avx2"),
+        ("Haswell,-xsave", "portable"),  # the system would not preserve the registers
+        ("Haswell,vendor=HygonGenuine", "avx2"),
+    ],
+)
+def test_each_cpu_gets_its_best_kernels_below_a_higher_cap(run_python, cpu, expected):
     program = PRODUCT + "print(cubemm.info()['isa'], solves())"
     # An inherited OPENBLAS_CORETYPE would crash NumPy itself.
-    environment = {"CUBEMM_MAX_ISA": "avx512_bf16", "OPENBLAS_CORETYPE": cpu}
+    environment = {"CUBEMM_MAX_ISA": "avx512_bf16", "OPENBLAS_CORETYPE": "Nehalem"}
     assert run_python(program, ["qemu-x86_64", "-cpu", cpu], **environment) == f"{expected} True"

@@ -122,6 +122,7 @@ KERNELS = {
     "avx_vnni": "avx2_fp32 avx2_fp32 avx_vnni_int8 avx_vnni_dense_int8",
     "avx512": "avx512_fp32 avx512_fp32 avx512_int8 avx512_int16",
     "avx512_vnni": "avx512_fp32 avx512_fp32 avx512_vnni_int8 avx512_vnni_dense_int8",
+    "avx512_vbmi": "avx512_fp32 avx512_fp32 avx512_vbmi_int8 avx512_vnni_dense_int8",
     "avx512_bf16": "avx512_fp32 avx512_bf16 avx512_vbmi_int8 avx512_vnni_dense_int8",
     "neon": "neon_fp32 neon_fp32 neon_fp32 neon_int16",
     "neon_dot": "neon_fp32 neon_fp32 neon_dot_int8 neon_dot_dense_int8",
@@ -131,6 +132,9 @@ KERNELS = {
 
 def test_the_fastest_exact_kernel_is_chosen(isa):
     fp32, bf16, int8, dense_int8 = KERNELS[isa].split()
+    scaled_bf16 = bf16.replace("bf16", "scaled_bf16")
+    # Without VNNI, two full int8 products would saturate 16 bits.
+    full_int8 = f"{isa}_scaled_int16" if isa in ("avx2", "avx512") else int8
     for x, w, activations, kernel in [
         (np.float32, "mxfp4", None, fp32),
         (np.float32, bfloat16, None, fp32),
@@ -140,9 +144,12 @@ def test_the_fastest_exact_kernel_is_chosen(isa):
         (np.float32, "mxfp8", "mxfp8", bf16),
         (bfloat16, "mxfp4", "int8", int8),
         ("mxfp4", "mxfp4", None, int8),
-        # Without VNNI, two full int8 products would saturate 16 bits.
-        (bfloat16, "mxint8", "int8", fp32 if isa in ("avx2", "avx512") else int8),
+        # Rounding never moves a product to slower instructions.
+        (bfloat16, "mxint8", "int8", full_int8),
+        (bfloat16, "mxfp8", "int8", scaled_bf16),
+        (np.float32, "mxfp8_e5m2", "int8", scaled_bf16),
+        (bfloat16, bfloat16, "int8", scaled_bf16),
         (np.int8, np.int8, None, dense_int8),
     ]:
         assert cubemm.kernel_name(x, w, activations) == kernel
-    assert set(cubemm.info()["kernels"]) == {fp32, bf16, int8, dense_int8}
+    assert set(cubemm.info()["kernels"]) == {fp32, bf16, scaled_bf16, int8, full_int8, dense_int8}

@@ -8,7 +8,7 @@
 
 namespace cubemm {
 
-/// The careful path leaves room to add up this many products.
+/// The longest sum that the kernels' test for overflow allows for.
 inline constexpr int64_t kMaxK = int64_t{1} << 26;
 /// Keeps every count of tiles and bytes far from overflow.
 inline constexpr int64_t kMaxElements = int64_t{1} << 44;

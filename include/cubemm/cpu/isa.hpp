@@ -23,4 +23,8 @@ std::string_view kernel_name(DType x, DType w, std::optional<DType> activations 
 /// The kernel families of the current instruction set.
 std::vector<std::string_view> kernel_names();
 
+/// How many outputs this process has recomputed in float64, far more slowly than the kernels run,
+/// because their operands were too large for float32.
+int64_t recomputed_outputs();
+
 }  // namespace cubemm::cpu

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cubemm/core/buffer.hpp"
-#include "cubemm/core/view.hpp"
+#include "cubemm/device/operand_argument.hpp"
 
 namespace cubemm {
 
@@ -9,9 +9,12 @@ namespace cubemm {
 /// every instruction set, and is not a file format.
 class PackedWeights {
  public:
-  explicit PackedWeights(const Operand& weights);
+  explicit PackedWeights(const OperandArgument& weights);
 
-  operator Operand() const { return operand_; }
+  operator Operand() const& { return operand_; }
+  /// A view of a temporary would dangle. Give the weights a name first.
+  operator Operand() const&& = delete;
+
   int64_t nbytes() const { return memory_.size(); }
 
  private:
@@ -19,10 +22,9 @@ class PackedWeights {
   Operand operand_;
 };
 
-inline PackedWeights pack(const Operand& weights) { return PackedWeights(weights); }
+inline PackedWeights pack(const OperandArgument& weights) { return PackedWeights(weights); }
 
-/// Copies packed weights into contiguous rows of the same type. Dense types take no `scales`. A
-/// block of zeros may come back with another scale.
-void unpack(const Operand& packed, const View& elements, const View& scales = {});
+/// Copies packed weights into contiguous rows of the same type. Dense types take no `scales`.
+void unpack(const OperandArgument& packed, const View& elements, const View& scales = {});
 
 }  // namespace cubemm

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cubemm/core/buffer.hpp"
-#include "cubemm/core/view.hpp"
+#include "cubemm/device/operand_argument.hpp"
 
 namespace cubemm {
 
@@ -11,9 +11,13 @@ class MxTensor {
   /// Uninitialised.
   MxTensor(DType format, int64_t groups, int64_t rows, int64_t k);
 
-  const View& elements() const { return elements_; }
-  const View& scales() const { return scales_; }
-  operator Operand() const { return {elements_, scales_}; }
+  const View& elements() const& { return elements_; }
+  const View& scales() const& { return scales_; }
+  operator Operand() const& { return {elements_, scales_}; }
+  /// A view of a temporary would dangle. Give the tensor a name first.
+  const View& elements() const&& = delete;
+  const View& scales() const&& = delete;
+  operator Operand() const&& = delete;
 
  private:
   Buffer memory_;
@@ -29,6 +33,6 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
               ScaleRounding rounding = ScaleRounding::kFloor);
 
 /// Writes the values of an unpacked MX tensor as floats.
-void dequantize(const Operand& x, const View& out);
+void dequantize(const OperandArgument& x, const View& out);
 
 }  // namespace cubemm

@@ -9,14 +9,15 @@
 //   widen_half_of_pairs
 //   multiply_add                           fused where the hardware can
 //   subtract_to_zero                       saturating, on words
+//   add_saturating                         on signed words; with CUBEMM_HAS_INT8_SUM
 //   add_byte_products                      unsigned times signed bytes, summed in pairs; x86 only
 //   add_word_products                      signed words, summed in pairs
 //   look_up_bytes                          by each byte's low four bits
-//   look_up_words<kShift>                  by the four bits at kShift in each word
-//   look_up_floats                         with CUBEMM_HAS_FLOAT_LOOK_UP; by each lane's low four
-//   bits shuffle_bytes                          with CUBEMM_HAS_BYTE_SHUFFLE; within each 16 bytes,
-//   where
-//                                          an index of 128 or more gives zero
+//   look_up_wide                           with CUBEMM_HAS_WIDE_LOOK_UP; by each byte's low seven
+//   bits look_up_words<kShift>                  by the four bits at kShift in each word
+//   look_up_floats                         with CUBEMM_HAS_FLOAT_LOOK_UP; by a lane's low four bits
+//   shuffle_bytes                          with CUBEMM_HAS_BYTE_SHUFFLE; within each 16 bytes,
+//                                          where an index of 128 or more gives zero
 //   any_zero_byte
 //   Int8Sum                                with CUBEMM_HAS_INT8_SUM
 //   dot_int8                               with CUBEMM_HAS_INT8_DOT; four byte products in a lane,

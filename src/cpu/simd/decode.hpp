@@ -2,17 +2,19 @@
 //
 //   kHasScales, prepare(scales) a block's e8m0 codes, in the form that decode wants
 //   decode<part>(word, scale)
-//   kDefersScale                decode leaves out the scale, which prepare makes a float32
+//   kDefersScale                decode leaves out the scale, for the Dot to apply to a block's sum
+//   kLift                       values come out 2^kLift times too large; see exponents.hpp
 //   Plain                       a faster decoder with the same results, for blocks marked plain
 //
 // MX parts take a word's elements in the order that suits them, and lay_out.hpp orders activations
 // to match. Dense parts keep their order.
-// Scales are applied without checks. The careful path redoes any output whose range breaks that.
+// Scales are applied without checks. Columns whose exponents wrap are recomputed afterwards.
 #pragma once
 
 #include <bit>
 #include <type_traits>
 
+#include "cpu/exponents.hpp"
 #include "cpu/panel.hpp"
 #include "cpu/simd/small_float.hpp"
 
@@ -27,6 +29,7 @@ struct DecoderDefaults {
   static constexpr int kParts = kPartCount;
   static constexpr bool kHasScales = kScaled;
   static constexpr bool kDefersScale = false;
+  static constexpr int kLift = 0;
 };
 
 /// Words that the dot instruction takes as they are.
@@ -49,6 +52,7 @@ constexpr int64_t nibble_units(DType format, int code) {
 /// exponents with saturation, which leaves zero alone.
 template <DType kFormat>
 struct Fp4Pairs : DecoderDefaults<Fp4Pairs<kFormat>, 4> {
+  static constexpr int kLift = normalising_lift(kFormat);
   static constexpr int kTableExponent = 125;
   static constexpr Table<uint16_t> kValues{[](int code) {
     const float unit = power_of_two(mx_format(kFormat).unit_exponent() + kTableExponent);
@@ -56,7 +60,7 @@ struct Fp4Pairs : DecoderDefaults<Fp4Pairs<kFormat>, 4> {
   }};
 
   CUBEMM_INLINE static U32 prepare(U32 scales) {
-    return as<U32>(bf16_exponent(kScaleBias + kTableExponent) - as_bf16_exponents(scales));
+    return as<U32>(bf16_exponent(kScaleBias + kTableExponent - kLift) - as_bf16_exponents(scales));
   }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
@@ -71,9 +75,11 @@ CUBEMM_INLINE U16 signed_byte(U16 words) {
   return as<U16>(as<I16>(kByte == 0 ? words << 8 : words) >> (8 - kShift));
 }
 
-/// FP8 to scaled bf16 pairs. Normal numbers only need their fields moved.
-template <DType kFormat, bool kOnlyNormals = false>
+/// FP8 to scaled bf16 pairs. Plain blocks only need their fields moved: they hold either normal
+/// numbers with a scale code above 0, or zeros with scale code 0.
+template <DType kFormat, bool kIsPlain = false>
 struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
+  static constexpr int kLift = normalising_lift(kFormat);
   static constexpr int kMantissaBits = mx_format(kFormat).mantissa_bits;
   static constexpr int kShift = kBf16MantissaBits - kMantissaBits;
   static constexpr uint8_t kSmallestNormal = 1 << kMantissaBits;
@@ -85,22 +91,39 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
     return (binade << kMantissaBits) + (code << (kMantissaBits - binade)) - code;
   }};
 
+  CUBEMM_INLINE static U8 normalise(U8 codes) {
+#if defined(CUBEMM_HAS_WIDE_LOOK_UP)
+    static constexpr auto kAll = [] {
+      WideTable all{};
+      for (int code = 0; code < 128; ++code) {
+        all.entries[code] =
+            static_cast<uint8_t>(code + kNormalise.entries[min<int>(code, kSmallestNormal)]);
+      }
+      return all;
+    }();
+    return look_up_wide(kAll, codes);
+#else
+    const U8 magnitudes = codes & 0x7f;
+    return magnitudes + look_up_bytes(kNormalise, min(magnitudes, splat<U8>(kSmallestNormal)));
+#endif
+  }
+
   CUBEMM_INLINE static U32 prepare(U32 scales) {
-    constexpr MxFormat kElement = mx_format(kFormat);
-    constexpr int kLowest = kOnlyNormals ? kElement.min_exponent : kElement.unit_exponent();
-    return as<U32>(as_bf16_exponents(scales) + bf16_exponent(kLowest - 1));
+    // The lift is such that a normalised code needs only the scale's own code added.
+    static_assert(kLift == 1 - mx_format(kFormat).unit_exponent());
+    if constexpr (kIsPlain) scales = scales == 0 ? scales : scales + kMantissaBits;
+    return as<U32>(as_bf16_exponents(scales));
   }
 
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
-    if constexpr (kOnlyNormals) {
+    if constexpr (kIsPlain) {
       constexpr uint16_t kFields = 0x8000 | 0x7f << kShift;
       return as<U32>((signed_byte<kPart, kShift>(as<U16>(word)) & kFields) + as<U16>(scale));
     } else {
-      const U8 magnitudes = as<U8>(word) & 0x7f;
-      const U8 normalised =
-          magnitudes + look_up_bytes(kNormalise, min(magnitudes, splat<U8>(kSmallestNormal)));
-      const U16 moved = signed_byte<kPart, kShift>(as<U16>(normalised)) & (0xff << kShift);
+      const U16 normalised = as<U16>(normalise(as<U8>(word)));
+      const U16 moved = kPart == 0 ? (normalised & 0xff) << kShift
+                                   : normalised >> (8 - kShift) & uint16_t{0xff << kShift};
       const U16 scaled = moved != 0 ? moved + as<U16>(scale) : 0;
       return as<U32>(scaled) | (word << (8 - 8 * kPart) & 0x80008000);
     }
@@ -132,10 +155,11 @@ constexpr int unsigned_offset(DType format) {
 /// Integral formats to quads of unscaled units plus kOffset.
 template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
 struct Quads : DecoderDefaults<Quads<kFormat, kOffset>, 8 / bit_width(kFormat)> {
+  static constexpr bool kDefersScale = true;
+  static constexpr int kLift = -mx_format(kFormat).unit_exponent();
   static constexpr Table<uint8_t> kUnits{
       [](int code) { return kOffset + nibble_units(kFormat, code); }};
 
-  CUBEMM_INLINE static U32 prepare(U32 scales) { return scales << kFloatMantissaBits; }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     if constexpr (mx_format(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
@@ -162,17 +186,23 @@ CUBEMM_INLINE I32 to_top_byte(U32 words) {
   return as<I32>(kByte == 0 ? moved : moved & 0xff000000);
 }
 
-/// Integral formats to float32 units, which a word's top byte multiplies by 2^kUnitShift.
+/// The float32 that multiplies a block of units: twice the scale, which is normal for every code.
+CUBEMM_INLINE U32 deferred_scale(U32 scales) { return (scales + 1) << kFloatMantissaBits; }
+
+/// Integral formats to float32 units.
 template <DType kFormat>
 struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)> {
+#if defined(CUBEMM_HAS_FLOAT_LOOK_UP)
+  static constexpr bool kIsLookedUp = bit_width(kFormat) == 4;
+#else
+  static constexpr bool kIsLookedUp = false;
+#endif
   static constexpr bool kDefersScale = true;
+  // Converting a byte at the top of its word multiplies it by 2^24.
+  static constexpr int kLift = normalising_lift(kFormat) + (kIsLookedUp ? kUnitLift : 24);
   static constexpr Table<float> kFloats{
-      [](int code) { return nibble_units(kFormat, code) * (1 << kUnitShift); }};
+      [](int code) { return nibble_units(kFormat, code) * (1 << kUnitLift); }};
 
-  CUBEMM_INLINE static U32 prepare(U32 scales) {
-    return as<U32>(as<I32>(scales) + (mx_format(kFormat).unit_exponent() - kUnitShift))
-           << kFloatMantissaBits;
-  }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
     if constexpr (bit_width(kFormat) == 8) {
@@ -192,8 +222,8 @@ struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)
 struct Int8Pairs : DecoderDefaults<Int8Pairs, 2> {
   using Floats = UnitFloats<DType::kMxInt8>;
   static constexpr bool kDefersScale = true;
+  static constexpr int kLift = Floats::kLift;
 
-  CUBEMM_INLINE static U32 prepare(U32 scales) { return Floats::prepare(scales); }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
     return Floats::decode<2 * kPart>(word, scale) >> 16 |
@@ -221,6 +251,8 @@ using PairDecoder = decltype(pair_decoder<kType>());
 template <class Pairs>
 struct SplitPairs
     : DecoderDefaults<SplitPairs<typename Pairs::Plain>, 2 * Pairs::kParts, Pairs::kHasScales> {
+  static constexpr int kLift = Pairs::kLift;
+
   CUBEMM_INLINE static U32 prepare(U32 scales) { return Pairs::prepare(scales); }
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
@@ -265,22 +297,23 @@ struct Int16Pairs : DecoderDefaults<Int16Pairs, 2, false> {
   }
 };
 
-/// A part with its scale, whether or not the decoder defers that.
-template <class Decoder, int kPart>
-CUBEMM_INLINE U32 decode_scaled(U32 word, U32 scale) {
-  const U32 part = Decoder::template decode<kPart>(word, scale);
-  if constexpr (!Decoder::kDefersScale) return part;
-  const auto scaled = [&](U32 x) CUBEMM_LAMBDA { return as<U32>(as<F32>(x) * as<F32>(scale)); };
-  if constexpr (!std::is_same_v<Decoder, Int8Pairs>) return scaled(part);
-  return scaled(part << 16) >> 16 | scaled(part & 0xffff0000);
-}
+/// MXINT8 to pairs of int16 units.
+struct UnitPairs : DecoderDefaults<UnitPairs, 2> {
+  static constexpr bool kDefersScale = true;
+  static constexpr int kLift = -mx_format(DType::kMxInt8).unit_exponent();
 
-/// MX blocks after decode_run. Only the int8 family has scales left to apply.
+  template <int kPart>
+  CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    return as<U32>(signed_byte<kPart, 0>(as<U16>(word)));
+  }
+};
+
+/// Blocks that need no decoding, such as those from decode_run. They may have scales left to apply.
+template <bool kDefers>
 struct DecodedBlocks : Decoded {
   using Plain = DecodedBlocks;
   static constexpr bool kHasScales = true;
-
-  CUBEMM_INLINE static U32 prepare(U32 scales) { return Quads<DType::kE2M1>::prepare(scales); }
+  static constexpr bool kDefersScale = kDefers;
 };
 
 }  // namespace

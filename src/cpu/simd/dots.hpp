@@ -11,14 +11,27 @@ namespace {
 struct DotDefaults {
   static constexpr int kBlockLength = kMxBlock;
   static constexpr bool kScalesBlocks = false;
+  static constexpr bool kAddsScaleExponents = false;
+  static constexpr bool kTakesWholeBlocks = false;
   static constexpr std::optional<DType> kNative{};
   static constexpr uint32_t kWeightFlip = 0;
   static constexpr int kDecodingSums = kSumRegisters * 2 / 3;
   static constexpr int kMostDecodingRows = kSumRegisters > 16 ? 32 : 8;
 };
 
-struct Fp32Dot : DotDefaults {
+/// Sums float32. Activations come with their scales applied, and a decoder may defer its own.
+struct FloatDot : DotDefaults {
   using Sum = F32;
+
+  static constexpr int lift(DType activations) { return float_lift(activations); }
+  CUBEMM_INLINE static F32 start(const uint8_t* /*block*/) { return F32{}; }
+  CUBEMM_INLINE static U32 prepare(U32 scales) { return deferred_scale(scales); }
+  CUBEMM_INLINE static F32 finish(F32 total, F32 sum, U32 weight_scale, const uint8_t* /*block*/) {
+    return multiply_add(sum, as<F32>(weight_scale), total);
+  }
+};
+
+struct Fp32Dot : FloatDot {
   template <DType kType>
   using Decoder = FloatDecoder<kType>;
   static constexpr int kSteps = kMxBlock;
@@ -37,8 +50,7 @@ struct Fp32Dot : DotDefaults {
 };
 
 #if defined(CUBEMM_HAS_BF16_DOT)
-struct Bf16Dot : DotDefaults {
-  using Sum = F32;
+struct Bf16Dot : FloatDot {
   template <DType kType>
   using Decoder = PairDecoder<kType>;
   static constexpr int kSteps = kMxBlock / 2;
@@ -56,6 +68,25 @@ struct Bf16Dot : DotDefaults {
   }
   CUBEMM_INLINE static void add(F32& sum, U32 weights, U32 activations) {
     dot_bf16(sum, weights, activations);
+  }
+};
+
+/// int8 activations for FP8 and bf16 weights. The integers are exact in bf16, though their products
+/// with a float32 scale are not, so that scale multiplies each block's sum.
+struct ScaledBf16Dot : Bf16Dot {
+  template <DType kType>
+  using Decoder = std::conditional_t<is_mx(kType), PairDecoder<kType>, DecodedBlocks<false>>;
+  static constexpr int kBlockBytes = sizeof(PairBlock);
+  static constexpr bool kScalesBlocks = true;
+  static constexpr auto kLayOut = lay_out_scaled_bf16;
+  static constexpr std::optional<DType> kNative{};
+
+  static constexpr int lift(DType /*activations*/) { return kScaleLift + kUnitLift; }
+  static constexpr bool takes(DType type) {
+    return is_mx(type) ? !mx_format(type).is_integral() : type == DType::kBFloat16;
+  }
+  CUBEMM_INLINE static F32 finish(F32 total, F32 sum, U32 /*weight_scale*/, const uint8_t* block) {
+    return multiply_add(sum, splat<F32>(load<float>(block + offsetof(PairBlock, scale))), total);
   }
 };
 #endif
@@ -103,13 +134,31 @@ struct QuadDot : DotDefaults {
 };
 
 /// Sums each MX block exactly in integers, then scales it into the float32 total.
-struct Int8Dot : DotDefaults {
+struct IntegerBlockDot : DotDefaults {
   using Sum = U32;
+  static constexpr bool kScalesBlocks = true;
+  static constexpr bool kAddsScaleExponents = true;
+
+  static constexpr int lift(DType activations) { return integer_lift(activations); }
+  CUBEMM_INLINE static U32 prepare(U32 scales) {
+    return (scales - kScaleBias) << kFloatMantissaBits;
+  }
+  /// Adding exponents multiplies the two scales without taking a multiply port. The activations'
+  /// scale is negated: as an int16, its upper half then saturates at -0 where it would underflow.
+  CUBEMM_INLINE static F32 add_scaled(F32 total, I32 sum, U32 weight_scale,
+                                      const uint8_t* negated_scale) {
+    const auto scale = as<I16>(splat<U32>(load<uint32_t>(negated_scale)));
+    return multiply_add(-to_float(sum), as<F32>(add_saturating(scale, as<I16>(weight_scale))),
+                        total);
+  }
+};
+
+struct Int8Dot : IntegerBlockDot {
   template <DType kFormat>
   using Decoder = Quads<kFormat>;
   static constexpr int kSteps = kMxBlock / 4;
   static constexpr int kBlockBytes = sizeof(Int8Block);
-  static constexpr bool kScalesBlocks = true;
+  static constexpr bool kTakesWholeBlocks = true;
   // Without a dot instruction every port is busy, so a taller tile's fewer loads and decodes show.
   static constexpr int kDecodingSums = kSumRegisters > 16 ? 12 : Int8Sum::kTakesFullBytes ? 8 : 10;
   static constexpr int kMostDecodingRows = kSumRegisters > 16 ? INT32_MAX : 8;
@@ -125,10 +174,28 @@ struct Int8Dot : DotDefaults {
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     Int8Sum::add(sum, weights, activations);
   }
-  /// Adding exponents multiplies the two scales without taking a multiply port.
   CUBEMM_INLINE static F32 finish(F32 total, U32 sum, U32 weight_scale, const uint8_t* block) {
-    const U32 scale = weight_scale + load<uint32_t>(block + offsetof(Int8Block, scale));
-    return multiply_add(to_float(Int8Sum::finish(sum)), as<F32>(scale), total);
+    return add_scaled(total, Int8Sum::finish(sum), weight_scale,
+                      block + offsetof(Int8Block, scale));
+  }
+};
+
+/// The same for MXINT8 weights as pairs of int16, where Int8Sum cannot take full bytes.
+struct ScaledInt16Dot : IntegerBlockDot {
+  template <DType>
+  using Decoder = UnitPairs;
+  static constexpr int kSteps = kMxBlock / 2;
+  static constexpr int kBlockBytes = sizeof(PairBlock);
+  static constexpr int kMostDecodingRows = INT32_MAX;
+  static constexpr auto kLayOut = lay_out_scaled_int16;
+
+  static constexpr bool takes(DType type) { return type == DType::kMxInt8; }
+  CUBEMM_INLINE static U32 start(const uint8_t* /*block*/) { return U32{}; }
+  CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
+    Int16Dot::add(sum, weights, activations);
+  }
+  CUBEMM_INLINE static F32 finish(F32 total, U32 sum, U32 weight_scale, const uint8_t* block) {
+    return add_scaled(total, as<I32>(sum), weight_scale, block + offsetof(PairBlock, scale));
   }
 };
 #endif

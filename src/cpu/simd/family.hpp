@@ -38,12 +38,18 @@ constexpr Family vector_family(const char* name) {
                 .memory_bound_rows = kMemoryBoundRows,
                 .native = Dot::kNative,
                 .stores_bf16 = kStoresBf16<Dot>,
+                .scales_blocks = Dot::kScalesBlocks,
+                .adds_scale_exponents = Dot::kAddsScaleExponents,
                 .spin = spin<Dot>};
   if constexpr (requires { Dot::kLayOut; }) family.lay_out = Dot::kLayOut;
   for_each_index<kDTypeCount>([&]<int kIndex>() {
     constexpr DType kType{kIndex};
-    if constexpr (Dot::takes(kType)) family.multiply[kIndex] = multiply_panel<Dot, kType>;
-    if constexpr (Dot::takes(kType) && !is_mx(kType)) {
+    if constexpr (requires { Dot::kLayOut; }) family.activation_lift[kIndex] = Dot::lift(kType);
+    if constexpr (Dot::takes(kType)) {
+      family.multiply[kIndex] = multiply_panel<Dot, kType>;
+      family.weight_lift[kIndex] = Dot::template Decoder<kType>::kLift;
+    }
+    if constexpr (Dot::takes(kType) && !is_mx(kType) && !Dot::kScalesBlocks) {
       family.copy_in[kIndex] = copy_in<Dot, kType>;
       family.stream[kIndex] = WeightStream<Dot, kType>::multiply;
       family.inner_products[kIndex] = inner_products<Dot, kType>;

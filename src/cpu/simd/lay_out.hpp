@@ -17,36 +17,10 @@ struct DecodedOrder {
   }
 };
 
-/// Finds the ExponentRange of float32 or bf16 numbers, from their bits.
-template <class Bits>
-class RangeFinder {
- public:
-  CUBEMM_INLINE void include(Bits x) {
-    const Bits magnitude = x & ~Bits{} >> 1;
-    largest_ = max(largest_, magnitude);
-    below_smallest_ = min(below_smallest_, magnitude - 1);  // zero wraps out of the way
-  }
-
-  CUBEMM_INLINE ExponentRange range(DType type) const {
-    constexpr int kShift = 32 - 8 * sizeof(Bits{}[0]);
-    const auto largest = static_cast<int32_t>(reduce_max(largest_)[0] << kShift);
-    ExponentRange range;
-    if (largest == 0) return range;
-    const auto smallest = static_cast<int32_t>((reduce_min(below_smallest_)[0] + 1) << kShift);
-    const int high = largest > kFloatInfinity    ? ExponentRange::kNan
-                     : largest == kFloatInfinity ? ExponentRange::kInfinite
-                                                 : largest / kFloatUnit - kFloatBias + 1;
-    const int fraction_bits = is_mx(type) || type == DType::kBFloat16 ? kBf16MantissaBits
-                              : type == DType::kFloat16               ? 10
-                                                                      : kFloatMantissaBits;
-    range.include(smallest / kFloatUnit - kFloatBias - fraction_bits, high);
-    return range;
-  }
-
- private:
-  Bits largest_{};
-  Bits below_smallest_ = ~Bits{};
-};
+/// The lift of activations in the float families. MX ones go through the weights' decoders.
+constexpr int float_lift(DType type) {
+  return type == DType::kMxInt8 ? Int8Pairs::kLift : normalising_lift(type);
+}
 
 /// Calls `write(block, memory)` with each block's number and its place.
 template <class Write>
@@ -72,6 +46,20 @@ struct BlockOfWord {
   static constexpr int from(int lane) { return lane / kBlockWords; }
 };
 
+/// One part of the codes as bf16, with its scale whether or not the decoder defers that.
+template <class Decoder, int kPart>
+CUBEMM_INLINE U32 decode_scaled(U32 codes, U32 scales) {
+  if constexpr (Decoder::kDefersScale) {
+    const U32 pairs = Decoder::template decode<kPart>(codes, U32{});
+    const auto scaled = [&](U32 x) CUBEMM_LAMBDA {
+      return as<U32>(as<F32>(x) * as<F32>(deferred_scale(scales)));
+    };
+    return scaled(pairs << 16) >> 16 | scaled(pairs & 0xffff0000);
+  } else {
+    return Decoder::template decode<kPart>(codes, Decoder::prepare(scales));
+  }
+}
+
 /// Takes the weights' shortcuts. Returns false if a scale or an element breaks them.
 template <DType kFormat>
 bool decode_usual(RowChunk& chunk, uint8_t* to) {
@@ -84,18 +72,21 @@ bool decode_usual(RowChunk& chunk, uint8_t* to) {
   store(chunk.codes + bytes, U8{});
   store(chunk.scale_codes + blocks, splat<U8>(uint8_t{kScaleBias}));
 
-  U8 scales_above{};
+  constexpr uint8_t kLargestScale = [] {
+    int code = kNanScale;
+    while (may_wrap(peak_of_scale(kFormat, code), Decoder::kLift)) --code;
+    return code;
+  }();
+  U8 largest_scale{};
   for (int block = 0; block < blocks; block += kVectorBytes) {
-    scales_above =
-        max(scales_above, load<U8>(chunk.scale_codes + block) - uint8_t{kScaleBias - kUsualScales});
+    largest_scale = max(largest_scale, load<U8>(chunk.scale_codes + block));
   }
   U8 largest{};
   for (int64_t byte = 0; byte < bytes; byte += kVectorBytes, to += kParts * kVectorBytes) {
     const U32 codes = load<U32>(chunk.codes + byte);
     largest = max(largest, as<U8>(codes) & 0x7f);
     const U32 scales = widen_bytes(chunk.scale_codes + byte / kBlockBytes);
-    const U32 scale =
-        Decoder::prepare(deal<kParts>(shuffle<BlockOfWord<kBlockBytes / 4>>(scales, scales)));
+    const U32 scale = deal<kParts>(shuffle<BlockOfWord<kBlockBytes / 4>>(scales, scales));
     U32 parts[kParts];
     for_each_index<kParts>([&]<int kPart>() CUBEMM_LAMBDA {
       parts[kPart] = decode_scaled<Decoder, kPart>(deal<kParts>(codes), scale);
@@ -106,18 +97,30 @@ bool decode_usual(RowChunk& chunk, uint8_t* to) {
   }
   const bool has_special =
       PanelLayout::has_plain_flags(kFormat) && any_above(largest, mx_format(kFormat).largest_code);
-  return !has_special && !any_above(scales_above, 2 * kUsualScales);
+  return !has_special && !any_above(largest_scale, kLargestScale);
 }
 
-/// An MX chunk as bf16. That is exact, unless the values' range calls for the careful path.
+/// Widens a chunk that has scales into lifted float32 values.
+inline void widen_lifted(RowChunk& chunk) {
+  widen_chunk(chunk, /*applies_scales=*/false);
+  const float lift = power_of_two(float_lift(chunk.type));
+  for (int block = 0; block < chunk.blocks(); ++block) {
+    const float scale = chunk.scales[block] * lift;
+    CUBEMM_UNROLL
+    for (int i = block * kMxBlock; i < (block + 1) * kMxBlock; i += kLanes) {
+      store(chunk.values + i, load<F32>(chunk.values + i) * scale);
+    }
+  }
+}
+
+/// An MX chunk as lifted bf16. That is exact, unless it overflows.
 struct alignas(kCacheLine) Bf16Values {
   explicit Bf16Values(RowChunk& chunk) {
     bool is_done = false;
     with_format(chunk.type,
                 [&]<DType kFormat>() { is_done = decode_usual<kFormat>(chunk, bytes); });
     if (is_done) return;
-    widen_chunk(chunk, /*applies_scales=*/true);
-    // The tiniest values must not pass for zero.
+    widen_lifted(chunk);
     narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), chunk.blocks(), bytes);
   }
 
@@ -126,58 +129,56 @@ struct alignas(kCacheLine) Bf16Values {
 
 inline constexpr int kFp32BlockBytes = 4 * kMxBlock;
 
-template <DType kType>
-ExponentRange lay_out_floats(const Pairing& pairing, const RowChunk& chunk, const uint8_t* values,
-                             LaidOut to) {
-  RangeFinder<U32> finder;
+template <DType kType, int kLift = 0>
+void lay_out_floats(const Pairing& pairing, const RowChunk& chunk, const uint8_t* values,
+                    LaidOut to) {
   with_word_length(pairing.weights, [&]<int kLength>() CUBEMM_LAMBDA {
     for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
       const uint8_t* from = values + block * storage_bytes(kType, kMxBlock);
       CUBEMM_UNROLL
       for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
-        const F32 first = widen_floats<kType>(from + storage_bytes(kType, i));
-        const F32 second = widen_floats<kType>(from + storage_bytes(kType, i + kLanes));
-        finder.include(as<U32>(first));
-        finder.include(as<U32>(second));
+        const F32 first = widen_floats<kType>(from + storage_bytes(kType, i)) * power_of_two(kLift);
+        const F32 second =
+            widen_floats<kType>(from + storage_bytes(kType, i + kLanes)) * power_of_two(kLift);
         store(memory + 4 * i, shuffle<DecodedOrder<kLength, kLength / 2>>(first, second));
         store(memory + 4 * (i + kLanes),
               shuffle<DecodedOrder<kLength, kLength / 2, kLanes>>(first, second));
       }
     });
   });
-  return finder.range(pairing.values);
 }
 
-inline ExponentRange lay_out_fp32(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
+inline void lay_out_fp32(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
   if (is_mx(chunk.type)) {
     return lay_out_floats<DType::kBFloat16>(pairing, chunk, Bf16Values(chunk).bytes, to);
   }
   if (chunk.type == DType::kBFloat16) {
     return lay_out_floats<DType::kBFloat16>(pairing, chunk, chunk.codes, to);
   }
-  widen_chunk(chunk, /*applies_scales=*/true);
-  return lay_out_floats<DType::kFloat32>(pairing, chunk, bytes_of(chunk.values), to);
+  const uint8_t* values = bytes_of(chunk.values);
+  if (chunk.type == DType::kFloat32) {
+    return lay_out_floats<DType::kFloat32, float_lift(DType::kFloat32)>(pairing, chunk, values, to);
+  }
+  chunk.type == DType::kInt8 ? widen_lifted(chunk) : widen_chunk(chunk, /*applies_scales=*/false);
+  lay_out_floats<DType::kFloat32>(pairing, chunk, values, to);
 }
 
 inline constexpr int kBf16BlockBytes = 2 * kMxBlock;
 
-inline ExponentRange lay_out_pairs(const Pairing& pairing, const RowChunk& chunk,
-                                   const uint8_t* values, LaidOut to) {
-  RangeFinder<U16> finder;
+inline void lay_out_pairs(const Pairing& pairing, const RowChunk& chunk, const uint8_t* values,
+                          LaidOut to) {
   with_word_length(pairing.weights, [&]<int kLength>() CUBEMM_LAMBDA {
     for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
       CUBEMM_UNROLL
       for (int byte = 0; byte < kBf16BlockBytes; byte += kVectorBytes) {
         const U16 x = load<U16>(values + block * kBf16BlockBytes + byte);
-        finder.include(x);
         store(memory + byte, shuffle<DecodedOrder<kLength, 2>>(x, x));
       }
     });
   });
-  return finder.range(pairing.values);
 }
 
-inline ExponentRange lay_out_bf16(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
+inline void lay_out_bf16(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
   if (is_mx(chunk.type)) return lay_out_pairs(pairing, chunk, Bf16Values(chunk).bytes, to);
   return lay_out_pairs(pairing, chunk, chunk.codes, to);
 }

@@ -1,4 +1,4 @@
-// Activations in the form and order that the int8 family reads.
+// Integer activations with a scale for each block, in the form and order that their families read.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,29 @@ namespace {
 struct Int8Block {
   int8_t units[kMxBlock];
   uint32_t start;  // cancels the weights' unsigned_offset
-  uint32_t scale;  // becomes the float32 worth of one product once a weight's exponent is added
+  float scale;     // lifted and negated
 };
+
+struct PairBlock {
+  uint16_t units[kMxBlock];  // int16 or bf16
+  float scale;               // lifted, and negated for int16
+};
+
+inline constexpr int kScaleLift = normalising_lift(DType::kInt8);
+
+/// The lift of activations that are counted in units.
+constexpr int integer_lift(DType type) {
+  return kScaleLift - (is_mx(type) ? mx_format(type).unit_exponent() : 0);
+}
+
+/// Sets the chunk's scales to their lifted values, times `sign`.
+CUBEMM_INLINE void lift_scales(RowChunk& chunk, float sign) {
+  widen_scales(chunk);
+  for (int block = 0; block < chunk.blocks(); block += kLanes) {
+    store(chunk.scales + block,
+          load<F32>(chunk.scales + block) * (sign * power_of_two(kScaleLift)));
+  }
+}
 
 template <DType kFormat>
 void expand_nibbles(const uint8_t* codes, int blocks, uint8_t* units) {
@@ -26,26 +47,28 @@ void expand_nibbles(const uint8_t* codes, int blocks, uint8_t* units) {
   }
 }
 
+/// The chunk's elements as int8 units: its own, or those that `expanded` receives.
+CUBEMM_INLINE uint8_t* units_of(RowChunk& chunk, uint8_t* expanded) {
+  with_format(chunk.type, [&]<DType kFormat>() {
+    if constexpr (bit_width(kFormat) == 4)
+      expand_nibbles<kFormat>(chunk.codes, chunk.blocks(), expanded);
+  });
+  return bit_width(chunk.type) == 4 ? expanded : chunk.codes;
+}
+
 template <class Sum>
-ExponentRange lay_out_int8(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
+void lay_out_int8(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
   using Lanes = typename Sum::Lanes;
   constexpr int kBlockWords = kMxBlock / 4;
-  const int unit = is_mx(pairing.values) ? mx_format(pairing.values).unit_exponent() : 0;
-  const int exponent = unit + mx_format(pairing.weights).unit_exponent() - kScaleBias;
   const auto offset = as<U32>(splat<U8>(static_cast<uint8_t>(unsigned_offset(pairing.weights))));
   const bool is_reordered = bit_width(pairing.weights) == 4;
   const int blocks = chunk.blocks();
 
   alignas(kCacheLine) uint8_t expanded[RowChunk::kLength];
-  uint8_t* units = bit_width(chunk.type) == 4 ? expanded : chunk.codes;
-  with_format(chunk.type, [&]<DType kFormat>() {
-    if constexpr (bit_width(kFormat) == 4) expand_nibbles<kFormat>(chunk.codes, blocks, expanded);
-  });
-  widen_scales(chunk);
+  uint8_t* units = units_of(chunk, expanded);
+  lift_scales(chunk, -1);
 
   uint32_t starts[RowChunk::kBlocks];
-  uint32_t worths[RowChunk::kBlocks];
-  RangeFinder<U32> finder;
   for (int first = 0; first < blocks; first += kLanes) {
     U32 quads[kBlockWords];
     CUBEMM_UNROLL
@@ -63,25 +86,48 @@ ExponentRange lay_out_int8(const Pairing& pairing, RowChunk& chunk, LaidOut to) 
         },
         [](I32 x, I32 y) { return as<I32>(as<Lanes>(x) + as<Lanes>(y)); });
     store(starts + first, -as<Lanes>(excess));
-
-    const auto exists = lane_numbers() < blocks - first;
-    const I32 any = reduce_each<kBlockWords>([&](int i) CUBEMM_LAMBDA { return as<I32>(quads[i]); },
-                                             [](I32 x, I32 y) { return x | y; });
-    const F32 scales = exists ? load<F32>(chunk.scales + first) : 0;
-    const F32 smallest = scales * (any != 0 ? splat<F32>(power_of_two(unit)) : 0);
-    finder.include(as<U32>(smallest));
-    finder.include(as<U32>(smallest * 128));
-    // A zero block's scale is arbitrary, and must not overflow into a NaN.
-    store(worths + first,
-          as<U32>(any != 0 ? scales : 1) + static_cast<uint32_t>(exponent) * kFloatUnit);
   }
 
   for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
     std::memcpy(memory, units + block * kMxBlock, kMxBlock);
     store(memory + offsetof(Int8Block, start), starts[block]);
-    store(memory + offsetof(Int8Block, scale), worths[block]);
+    store(memory + offsetof(Int8Block, scale), chunk.scales[block]);
   });
-  return finder.range(pairing.values);
+}
+
+/// `widen(units)` gives a vector of 16-bit values.
+template <class Widen>
+CUBEMM_INLINE void lay_out_scaled_pairs(const Pairing& pairing, RowChunk& chunk, LaidOut to,
+                                        Widen widen) {
+  alignas(kCacheLine) uint8_t expanded[RowChunk::kLength];
+  const uint8_t* units = units_of(chunk, expanded);
+  with_word_length(pairing.weights, [&]<int kLength>() CUBEMM_LAMBDA {
+    for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
+      CUBEMM_UNROLL
+      for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
+        const U16 x = widen(units + block * kMxBlock + i);
+        store(memory + 2 * i, shuffle<DecodedOrder<kLength, 2>>(x, x));
+      }
+      store(memory + offsetof(PairBlock, scale), chunk.scales[block]);
+    });
+  });
+}
+
+inline void lay_out_scaled_int16(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
+  lift_scales(chunk, -1);
+  lay_out_scaled_pairs(pairing, chunk, to, [](const uint8_t* units) CUBEMM_LAMBDA {
+    return as<U16>(widen_signed_bytes(units));
+  });
+}
+
+inline void lay_out_scaled_bf16(const Pairing& pairing, RowChunk& chunk, LaidOut to) {
+  lift_scales(chunk, 1);
+  lay_out_scaled_pairs(pairing, chunk, to, [](const uint8_t* units) CUBEMM_LAMBDA {
+    const auto floats = [&](int first) CUBEMM_LAMBDA {
+      return as<U16>(to_float(as<I32>(widen_bytes(units + first) << 24) >> (24 - kUnitLift)));
+    };
+    return shuffle<EveryOther<1>>(floats(0), floats(kLanes));
+  });
 }
 
 }  // namespace

@@ -5,7 +5,11 @@
 //   Sum, add(sum, weights, activations)
 //   kSteps, kBlockLength, kBlockBytes   dot instructions, K and activation bytes for each block
 //   Decoder<type>                       see decode.hpp
-//   kScalesBlocks       if so, start(block) and finish(total, sum, scale, block) surround each
+//   kScalesBlocks       the activations have a scale for each block
+//   start(block), prepare(scales), finish(total, sum, scale, block)
+//                       sum a block alone and add it to the total, times the scales that are left.
+//                       They serve where kScalesBlocks is set or the decoder defers its scale
+//   kTakesWholeBlocks   its loop over a block is unrolled
 //   kNative             the activations that it takes as they are
 //   kDecodingSums       the sums that fit in registers beside a decoder
 //   kMostDecodingRows   beyond this, decoding once into memory beats decoding for each tile
@@ -27,11 +31,17 @@ struct TilePass {
   uint8_t* to;
   int64_t to_stride;
   bool to_is_bf16;
+  float factor;  // multiplies float sums as they are stored
   // With dense weights:
   int64_t to_columns;          // left in each row
   int64_t a_ahead;             // from this tile's activations to the next one's
   const int32_t* row_offsets;  // or null
 };
+
+/// Adding zero also gives one sign to a zero sum, whichever padding went into it.
+CUBEMM_INLINE F32 times_factor(F32 sum, float factor) {
+  return multiply_add(sum, splat<F32>(factor), F32{});
+}
 
 #if defined(CUBEMM_HAS_BF16_STORE)
 template <class Dot>
@@ -45,21 +55,31 @@ template <class Dot, class Decoder, int kRows, int kVectors>
 class RegisterTile {
  public:
   [[gnu::noinline]] static void multiply(const TilePass& pass, Prefetcher& ahead) {
-    RegisterTile tile;
+    Totals totals;
+    RegisterTile tile(totals);
     tile.open(pass);
     if constexpr (Decoder::kHasScales) {
       tile.add_blocks(pass, ahead);
     } else {
       tile.add_words(pass, ahead);
     }
-    if constexpr (!kTotalsInMemory) tile.close(pass);
+    tile.close(pass);
   }
 
  private:
   using Sum = typename Dot::Sum;
   static constexpr int kWords = Dot::kSteps / Decoder::kParts;
-  static constexpr bool kTotalsInMemory =
-      Dot::kScalesBlocks && 2 * kRows * kVectors > kSumRegisters;
+  static constexpr bool kSumsBlocks = Dot::kScalesBlocks || Decoder::kDefersScale;
+  static constexpr bool kTotalsInMemory = kSumsBlocks && 2 * kRows * kVectors > kSumRegisters;
+  using Total = std::conditional_t<kSumsBlocks, F32, Sum>;
+  using Totals = F32[kRows][kVectors];
+
+  CUBEMM_INLINE explicit RegisterTile(Totals& totals) : totals_(totals) {}
+
+  /// Left to itself, the compiler would spill the blocks' sums instead.
+  CUBEMM_INLINE void keep_totals_in_memory() {
+    if constexpr (kTotalsInMemory) asm("" : "+m"(totals_));
+  }
 
   /// With constant indexes from the start, the compiler keeps every sum in a register.
   template <class Body>
@@ -77,7 +97,7 @@ class RegisterTile {
   }
 
   CUBEMM_INLINE auto& total(int row, int v) {
-    if constexpr (Dot::kScalesBlocks) {
+    if constexpr (kSumsBlocks) {
       return totals_[row][v];
     } else {
       return sums_[row][v];
@@ -85,7 +105,6 @@ class RegisterTile {
   }
 
   CUBEMM_INLINE void open(const TilePass& pass) {
-    using Total = std::conditional_t<Dot::kScalesBlocks, F32, Sum>;
     if (pass.from != nullptr) {
       for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
         total(row, v) = load<Total>(pass.from + row * pass.from_stride + v * kVectorBytes);
@@ -93,7 +112,7 @@ class RegisterTile {
     } else {
       for_each_sum([&](int row, int v) CUBEMM_LAMBDA { total(row, v) = Total{}; });
     }
-    if constexpr (kTotalsInMemory) close(pass);
+    keep_totals_in_memory();
     if constexpr (Dot::kWeightFlip != 0) {
       if (pass.row_offsets == nullptr) return;
       for_each_sum([&](int row, int v)
@@ -106,9 +125,14 @@ class RegisterTile {
     const int64_t stride = pass.to_stride;
     const int64_t last_columns = pass.to_columns - kLast * kLanes;
     uint8_t* const to = pass.to;
+    if constexpr (std::is_same_v<Total, F32>) {
+      if (const float factor = pass.factor; factor != 1) {
+        for_each_sum([&](int row, int v)
+                         CUBEMM_LAMBDA { total(row, v) = times_factor(total(row, v), factor); });
+      }
+    }
 #if defined(CUBEMM_HAS_BF16_STORE)
     if constexpr (kStoresBf16<Dot>) {
-      static_assert(!kTotalsInMemory);
       if (pass.to_is_bf16) {
         return for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
           store_bf16_sums(to + row * stride + v * kVectorBytes / 2, total(row, v),
@@ -186,16 +210,8 @@ class RegisterTile {
     // Local copies stay in registers across the stores.
     TilePass pass = shared_pass;
     Prefetcher ahead = shared_ahead;
-    U32 units[kVectors];
-    CUBEMM_UNROLL
-    for (U32& unit : units) unit = as<U32>(splat<F32>(1.0F));
     for (; pass.words > 0; pass.words -= kWords) {
       ahead.step();
-      if constexpr (Decoder::kDefersScale) {
-        U32 scales[kVectors];
-        load_scales<Decoder>(pass, scales);
-        change_units(units, [&](int v) CUBEMM_LAMBDA { return scales[v]; });
-      }
       if (is_plain(pass.b.plain)) [[likely]] {
         add_block<typename Decoder::Plain>(pass);
       } else {
@@ -206,27 +222,15 @@ class RegisterTile {
       pass.b.scales += pass.b.scale_stride;
       pass.b.plain += kPanelStrips;
     }
-    if constexpr (Decoder::kDefersScale) {
-      change_units(units, [](int) CUBEMM_LAMBDA { return as<U32>(splat<F32>(1.0F)); });
-    }
     shared_ahead = ahead;
   }
 
-  /// Counts the sums in other powers of two. That is exact, and so is the way that they round.
-  template <class UnitAt>
-  CUBEMM_INLINE void change_units(U32 (&units)[kVectors], UnitAt unit_at) {
-    for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
-      sums_[row][v] *= as<F32>(units[v] - unit_at(v) + power_of_two_bits(0));
-    });
-    CUBEMM_UNROLL
-    for (int v = 0; v < kVectors; ++v) units[v] = unit_at(v);
-  }
-
-  template <class Chosen>
+  /// In the form that Taker, a decoder or the Dot, wants.
+  template <class Taker>
   CUBEMM_INLINE static void load_scales(const TilePass& pass, U32 (&scales)[kVectors]) {
     CUBEMM_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      scales[v] = Chosen::prepare(widen_bytes(pass.b.scales + v * kLanes));
+      scales[v] = Taker::prepare(widen_bytes(pass.b.scales + v * kLanes));
     }
   }
 
@@ -235,12 +239,12 @@ class RegisterTile {
     U32 scales[kVectors]{};
     const auto block_of = [&](int row)
                               CUBEMM_LAMBDA { return pass.a.data + row * Dot::kBlockBytes; };
-    if constexpr (Dot::kScalesBlocks) {
+    if constexpr (kSumsBlocks) {
       for_each_sum([&](int row, int v)
                        CUBEMM_LAMBDA { sums_[row][v] = Dot::start(block_of(row)); });
-    } else {
-      load_scales<Chosen>(pass, scales);
     }
+    if constexpr (!Decoder::kDefersScale && !std::is_base_of_v<Decoded, Decoder>)
+      load_scales<Chosen>(pass, scales);
 
     const uint8_t* codes = pass.b.codes;
     const auto add = [&](int64_t word) CUBEMM_LAMBDA {
@@ -249,7 +253,7 @@ class RegisterTile {
       });
       codes += pass.b.word_stride;
     };
-    if constexpr (Dot::kScalesBlocks) {
+    if constexpr (Dot::kTakesWholeBlocks) {
       CUBEMM_UNROLL
       for (int64_t word = 0; word < kWords; ++word) add(word);
     } else {
@@ -258,19 +262,17 @@ class RegisterTile {
         add(word);
     }
 
-    if constexpr (Dot::kScalesBlocks) {
-      load_scales<Chosen>(pass, scales);
+    if constexpr (Decoder::kDefersScale) load_scales<Dot>(pass, scales);
+    if constexpr (kSumsBlocks) {
       for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
-        uint8_t* in_memory = pass.to + row * pass.to_stride + v * kVectorBytes;
-        if constexpr (kTotalsInMemory) totals_[row][v] = load<F32>(in_memory);
         totals_[row][v] = Dot::finish(totals_[row][v], sums_[row][v], scales[v], block_of(row));
-        if constexpr (kTotalsInMemory) store(in_memory, totals_[row][v]);
       });
+      keep_totals_in_memory();
     }
   }
 
   Sum sums_[kRows][kVectors];
-  F32 totals_[kRows][kVectors];
+  Totals& totals_;
 };
 
 }  // namespace

@@ -16,12 +16,13 @@ void decode_run(Panel from, int64_t words, U32* to) {
   constexpr int kVectors = kDecodedColumns / kLanes;
   const auto decode_block = [&]<class Chosen>(int v) CUBEMM_LAMBDA {
     U32 scale{};
-    if constexpr (Chosen::kHasScales)
+    if constexpr (Chosen::kHasScales && !Chosen::kDefersScale)
       scale = Chosen::prepare(widen_bytes(from.scales + v * kLanes));
     for (int64_t i = 0; i < min<int64_t>(kWords, words); ++i) {
       const U32 word = load<U32>(from.codes + i * from.word_stride + v * kVectorBytes);
       for_each_index<Chosen::kParts>([&]<int kPart>() CUBEMM_LAMBDA {
-        to[(i * Chosen::kParts + kPart) * kVectors + v] = decode_scaled<Chosen, kPart>(word, scale);
+        to[(i * Chosen::kParts + kPart) * kVectors + v] =
+            Chosen::template decode<kPart>(word, scale);
       });
     }
   };
@@ -46,7 +47,9 @@ void decode_run(Panel from, int64_t words, U32* to) {
 /// Decodes a run of blocks into L1, where every row tile reads it.
 template <class Dot, class Decoder>
 void multiply_decoded(const MultiplyJob& job, int64_t words) {
-  using Reuse = Tiles<Dot, std::conditional_t<Decoder::kHasScales, DecodedBlocks, Decoded>>;
+  using Reuse =
+      Tiles<Dot,
+            std::conditional_t<Decoder::kHasScales, DecodedBlocks<Decoder::kDefersScale>, Decoded>>;
   constexpr int kWords = Dot::kSteps / Decoder::kParts;
   constexpr int64_t kStepBytes = 4 * kDecodedColumns;
   constexpr int64_t kRunBlocks = (24 << 10) / (Dot::kSteps * kStepBytes);
@@ -83,6 +86,7 @@ void multiply_decoded(const MultiplyJob& job, int64_t words) {
       run.out = is_last && job.out.data != nullptr
                     ? SumRows{job.out.data + job.out_unit * col, job.out.stride}
                     : SumRows{};
+      run.factor = is_last ? job.factor : 1;
       run.accumulate = job.accumulate || block > 0;
       Reuse(run).multiply(run_words * Decoder::kParts, ahead);
       run.output = {};
@@ -95,10 +99,11 @@ template <class Dot, DType kType>
 void multiply_panel(const MultiplyJob& job) {
   using Decoder = typename Dot::template Decoder<kType>;
   const int64_t words =
-      PanelLayout::word_count(kType, Dot::kScalesBlocks ? round_up(job.k, kMxBlock) : job.k);
-  if constexpr (!std::is_same_v<Decoder, Decoded> && Dot::kMostDecodingRows < INT32_MAX) {
-    // Decoding without the scale costs little more than reading the result.
-    if (job.rows > Dot::kMostDecodingRows * (Decoder::kDefersScale ? 4 : 1) && job.groups == 1) {
+      PanelLayout::word_count(kType, Dot::kTakesWholeBlocks ? round_up(job.k, kMxBlock) : job.k);
+  if constexpr (!std::is_base_of_v<Decoded, Decoder> && Dot::kMostDecodingRows < INT32_MAX) {
+    // Decoding to floats without the scale costs little more than reading the result.
+    constexpr bool kIsCheap = Decoder::kDefersScale && !Dot::kScalesBlocks;
+    if (job.rows > Dot::kMostDecodingRows * (kIsCheap ? 4 : 1) && job.groups == 1) {
       return multiply_decoded<Dot, Decoder>(job, words);
     }
   }

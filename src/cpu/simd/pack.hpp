@@ -218,13 +218,12 @@ CUBEMM_INLINE void for_each_panel(const PackJob& job, const PanelLayout& layout,
 }
 
 template <DType kFormat>
-ExponentRange pack_mx(const PackJob& job) {
+void pack_mx(const PackJob& job) {
   constexpr int kWords = bit_width(kFormat);
   const int64_t k = job.elements.cols;
   const int64_t blocks = block_count(k);
   const PanelLayout layout(kFormat, job.elements.rows, k);
   const int64_t columns = layout.word_stride / 4;
-  ExponentRange range;
   for_each_panel(
       job, layout, blocks * kWords,
       [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) CUBEMM_LAMBDA {
@@ -243,9 +242,8 @@ ExponentRange pack_mx(const PackJob& job) {
         scales.data += first * scales.row_stride;
         scales.rows = rows.rows;
         pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
-        range.include(PanelSurvey<kFormat>(panel, layout, blocks).run());
+        PanelSurvey<kFormat>(panel, layout, blocks).run();
       });
-  return range;
 }
 
 inline void pack_dense(const PackJob& job) {
@@ -262,11 +260,9 @@ inline void pack_dense(const PackJob& job) {
                      });
 }
 
-inline ExponentRange pack_panel(const PackJob& job) {
-  ExponentRange range;
+inline void pack_panel(const PackJob& job) {
   if (!is_mx(job.elements.type)) pack_dense(job);
-  with_format(job.elements.type, [&]<DType kFormat>() { range = pack_mx<kFormat>(job); });
-  return range;
+  with_format(job.elements.type, [&]<DType kFormat>() { pack_mx<kFormat>(job); });
 }
 
 }  // namespace

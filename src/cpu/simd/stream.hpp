@@ -2,6 +2,7 @@
 // into registers and are packed there: storing them would leave memory idle while they are used.
 #pragma once
 
+#include "cpu/simd/micro_kernel.hpp"
 #include "cpu/simd/pack.hpp"
 
 namespace cubemm::cpu {
@@ -19,11 +20,18 @@ class WeightStream {
         store(total, (job.accumulate ? load<U32>(total) : U32{}) + offset);
       }
     }
-    if (b.col_stride == kUnit) return along(job);
-    if constexpr (Dot::kSteps == Dot::kBlockLength && kDepth > 1) {
+    if (b.col_stride == kUnit) {
+      along(job);
+    } else if constexpr (Dot::kSteps == Dot::kBlockLength && kDepth > 1) {
       across_widening(job);
     } else {
       across(job);
+    }
+    for (int64_t row = 0; job.factor != 1 && row < job.rows; ++row) {
+      for (int64_t col = 0; col < b.rows; col += kLanes) {
+        float* total = job.totals + row * job.totals_stride + col;
+        store(total, times_factor(load<F32>(total), job.factor));
+      }
     }
   }
 

@@ -1,4 +1,4 @@
-// Looks over an MX panel once its codes and scales are in place.
+// Fills in an MX panel's header, once its codes and scales are in place.
 #pragma once
 
 #include "cpu/kernels.hpp"
@@ -13,13 +13,12 @@ class PanelSurvey {
   PanelSurvey(uint8_t* panel, const PanelLayout& layout, int64_t blocks)
       : panel_(panel), layout_(layout), blocks_(blocks), columns_(layout.word_stride / 4) {}
 
-  ExponentRange run() const {
-    ExponentRange scales = scale_range();
-    if (!is_usual_scale(scales.low) || !is_usual_scale(scales.high)) {
-      neutralise_zero_blocks();
-      scales = scale_range();
+  void run() const {
+    find_largest_scales();
+    if constexpr (PanelLayout::has_plain_flags(kFormat)) {
+      if (mark_plain_blocks()) [[unlikely]]
+        mark_special_columns();
     }
-    return range_of_weights(kFormat, scales.low, scales.high, mark_plain_blocks());
   }
 
  private:
@@ -29,65 +28,68 @@ class PanelSurvey {
     return panel_ + layout_.codes + block * layout_.block_stride;
   }
 
-  ExponentRange scale_range() const {
-    auto low = splat<U8x16>(uint8_t{kNanScale});
-    U8x16 high{};
-    for (int64_t block = 0; block < blocks_; ++block) {
-      for (int64_t col = 0; col < columns_; col += kStripWidth) {
-        const auto scales = load<U8x16>(block_at(block) + layout_.scales + col);
-        low = min(low, scales);
-        high = max(high, scales);
+  void find_largest_scales() const {
+    for (int64_t col = 0; col < kPanelWidth; col += kStripWidth) {
+      U8x16 largest{};
+      for (int64_t block = 0; col < columns_ && block < blocks_; ++block) {
+        largest = max(largest, load<U8x16>(block_at(block) + layout_.scales + col));
       }
-    }
-    return {reduce_min(low)[0], reduce_max(high)[0]};
-  }
-
-  /// Quantisers give an all-zero block the lowest scale, which must not force the careful path.
-  void neutralise_zero_blocks() const {
-    constexpr uint32_t kMagnitudes = kElement.twos_complement ? 0xffffffff
-                                     : kElement.bits == 4     ? 0x77777777
-                                                              : 0x7f7f7f7f;
-    for (int64_t block = 0; block < blocks_; ++block) {
-      for (int64_t col = 0; col < columns_; col += kLanes) {
-        U32 codes{};
-        for (int word = 0; word < kElement.bits; ++word) {
-          codes |= load<U32>(block_at(block) + word * layout_.word_stride + 4 * col);
-        }
-        uint8_t* at = block_at(block) + layout_.scales + col;
-        const U32 scales = widen_bytes(at);
-        const auto is_unusual = scales - (kScaleBias - kUsualScales) > 2 * kUsualScales;
-        const auto is_idle = ((codes & kMagnitudes) == 0) & is_unusual & (scales != kNanScale);
-        store_bytes(at, is_idle ? kScaleBias : scales);
-      }
+      store(panel_ + col, largest);
     }
   }
 
   /// Returns whether any element is infinite or NaN.
   bool mark_plain_blocks() const {
-    if constexpr (!PanelLayout::has_plain_flags(kFormat)) return false;
     constexpr uint8_t kExponentField = 0x80 - (1 << kElement.mantissa_bits);
     U8 largest{};
     for (int64_t block = 0; block < blocks_; ++block) {
       uint8_t flags[kPanelStrips]{1, 1, 1, 1};
       for (int64_t strip = 0; strip * kStripWidth < columns_; ++strip) {
-        auto smallest = splat<U8>(uint8_t{0xff});
-        const uint8_t* codes = block_at(block) + strip * kCacheLine;
+        bool is_plain = true;
         CUBEMM_UNROLL
-        for (int word = 0; word < kElement.bits; ++word, codes += layout_.word_stride) {
+        for (int64_t col = strip * kStripWidth; col < (strip + 1) * kStripWidth; col += kLanes) {
+          auto smallest = splat<U8>(uint8_t{0xff});
+          U8 own_largest{};
+          const uint8_t* codes = block_at(block) + 4 * col;
           CUBEMM_UNROLL
-          for (int byte = 0; byte < kCacheLine; byte += kVectorBytes) {
-            const U8 magnitudes = load<U8>(codes + byte) & 0x7f;
+          for (int word = 0; word < kElement.bits; ++word, codes += layout_.word_stride) {
+            const U8 magnitudes = load<U8>(codes) & 0x7f;
             smallest = min(smallest, magnitudes);
-            largest = max(largest, magnitudes);
+            own_largest = max(own_largest, magnitudes);
           }
+          largest = max(largest, own_largest);
+          const U32 zeros = as<U32>(own_largest == 0);
+          const U32 normals = as<U32>(smallest & kExponentField);
+          is_plain &= !any_zero_byte(
+              as<U8>(widen_bytes(block_at(block) + layout_.scales + col) == 0 ? zeros : normals));
         }
-        flags[strip] = any_zero_byte(smallest & kExponentField) ? 0 : 1;
+        flags[strip] = is_plain ? 1 : 0;
       }
       for (int strip = 0; strip < kPanelStrips; ++strip) {
-        panel_[block * kPanelStrips + strip] = flags[strip];
+        panel_[PanelLayout::kPlainFlags + block * kPanelStrips + strip] = flags[strip];
       }
     }
     return any_above(largest, kElement.largest_code);
+  }
+
+  /// The decoders know no infinity or NaN. A column with a NaN element counts as having a NaN
+  /// scale, and one with an infinity as having the largest scale, which sends it to float64.
+  void mark_special_columns() const {
+    constexpr uint8_t kLargestFinite = kElement.largest_code;
+    constexpr uint8_t kLargestNumber = kLargestFinite + (kElement.has_infinity ? 1 : 0);
+    for (int64_t col = 0; col < columns_; col += kLanes) {
+      U8 largest{};
+      for (int64_t block = 0; block < blocks_; ++block) {
+        for (int word = 0; word < kElement.bits; ++word) {
+          const uint8_t* codes = block_at(block) + word * layout_.word_stride + 4 * col;
+          largest = max(largest, load<U8>(codes) & 0x7f);
+        }
+      }
+      const U32 is_special = as<U32>(largest > kLargestFinite);
+      const U32 is_nan = as<U32>(largest > kLargestNumber);
+      const U32 least = is_nan != 0 ? kNanScale : is_special != 0 ? kNanScale - 1 : U32{};
+      store_bytes(panel_ + col, max(widen_bytes(panel_ + col), least));
+    }
   }
 
   uint8_t* panel_;

@@ -52,6 +52,7 @@ class Tiles {
                   nullptr,
                   has_out ? job.out.stride : job.totals.stride,
                   has_out && job.out_unit == 2,
+                  job.factor,
                   kPanelWidth,
                   0,
                   nullptr};
@@ -93,9 +94,9 @@ class Tiles {
   static constexpr bool kIsDecoded = std::is_base_of_v<Decoded, Decoder>;
   // A deferred scale leaves its registers to the sums.
   static constexpr int kSums =
-      kIsDecoded && !Dot::kScalesBlocks
-          ? kSumRegisters
-          : min(Dot::kDecodingSums + (Decoder::kDefersScale ? 2 : 0), kSumRegisters);
+      Dot::kScalesBlocks ? Dot::kDecodingSums
+      : kIsDecoded       ? kSumRegisters
+                         : min(Dot::kDecodingSums + (Decoder::kDefersScale ? 2 : 0), kSumRegisters);
   static constexpr int kMostRows = kSums / 2;
   static constexpr int kWide = kSums / 6;
   static constexpr int kMostVectors = Decoder::kHasScales ? min(8, kPanelWidth / kLanes) : 4;

@@ -50,6 +50,10 @@ CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) {
   return as<U16>(_mm256_subs_epu16(raw(a), raw(b)));
 }
 
+CUBEMM_INLINE I16 add_saturating(I16 a, I16 b) {
+  return as<I16>(_mm256_adds_epi16(raw(a), raw(b)));
+}
+
 CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm256_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }

@@ -62,6 +62,10 @@ CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) {
   return as<U16>(_mm512_subs_epu16(raw(a), raw(b)));
 }
 
+CUBEMM_INLINE I16 add_saturating(I16 a, I16 b) {
+  return as<I16>(_mm512_adds_epi16(raw(a), raw(b)));
+}
+
 CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm512_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }
@@ -87,6 +91,18 @@ CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
   return shuffle_bytes(load<U8>(table.entries), indexes & 15);
 #endif
 }
+
+#if defined(__AVX512VBMI__)
+#define CUBEMM_HAS_WIDE_LOOK_UP
+struct alignas(kVectorBytes) WideTable {
+  uint8_t entries[2 * kVectorBytes];
+};
+
+CUBEMM_INLINE U8 look_up_wide(const WideTable& table, U8 indexes) {
+  return as<U8>(_mm512_permutex2var_epi8(load<__m512i>(table.entries), raw(indexes),
+                                         load<__m512i>(table.entries + kVectorBytes)));
+}
+#endif
 
 template <int kShift, const Table<uint16_t>& kTable>
 CUBEMM_INLINE U16 look_up_words(U16 indexes) {

@@ -33,6 +33,8 @@ CUBEMM_INLINE F32 multiply_add(F32 a, F32 b, F32 sum) { return vfmaq_f32(sum, a,
 
 CUBEMM_INLINE U16 subtract_to_zero(U16 a, U16 b) { return vqsubq_u16(a, b); }
 
+CUBEMM_INLINE I16 add_saturating(I16 a, I16 b) { return vqaddq_s16(a, b); }
+
 /// Each product fits 16 bits, since the words hold int8 values.
 CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) { return vpaddlq_s16(a * b); }
 
