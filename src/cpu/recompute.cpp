@@ -87,20 +87,29 @@ void compute_in_float64(const Route& route, const Operand& a, const Operand& wei
   }
 }
 
-// A bfloat16 is the upper half of a float32.
-float sum_at(const View& sums, int64_t row, int64_t col) {
-  const uint8_t* from = sums.data + row * sums.row_stride + col * sums.col_stride;
-  uint32_t bits = 0;
-  uint16_t half = 0;
-  sums.type == DType::kFloat32 ? std::memcpy(&bits, from, 4) : std::memcpy(&half, from, 2);
-  return std::bit_cast<float>(bits | uint32_t{half} << 16);
-}
+/// Sums that are stored as Bits: a float32, or its upper half, which is a bfloat16.
+template <class Bits>
+struct SumRow {
+  static constexpr int kShift = 32 - 8 * sizeof(Bits);
 
-/// For values that the sums' type holds exactly.
-void set_sum(const View& sums, int64_t row, int64_t col, float value) {
-  uint8_t* to = sums.data + row * sums.row_stride + col * sums.col_stride;
-  const auto half = static_cast<uint16_t>(std::bit_cast<uint32_t>(value) >> 16);
-  sums.type == DType::kFloat32 ? std::memcpy(to, &value, 4) : std::memcpy(to, &half, 2);
+  float operator[](int64_t col) const {
+    Bits bits = 0;
+    std::memcpy(&bits, data + col * sizeof bits, sizeof bits);
+    return std::bit_cast<float>(uint32_t{bits} << kShift);
+  }
+  /// For values that Bits holds exactly.
+  void set(int64_t col, float value) const {
+    const auto bits = static_cast<Bits>(std::bit_cast<uint32_t>(value) >> kShift);
+    std::memcpy(data + col * sizeof bits, &bits, sizeof bits);
+  }
+
+  uint8_t* data;
+};
+
+template <class Body>
+void with_row(const View& sums, int64_t row, const Body& body) {
+  uint8_t* data = sums.data + row * sums.row_stride;
+  sums.type == DType::kFloat32 ? body(SumRow<uint32_t>{data}) : body(SumRow<uint16_t>{data});
 }
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
@@ -125,18 +134,27 @@ class PanelRepair {
       peaks_[col] = peak_of(route, job.column_scales.subspan(first + col, 1));
       if (peaks_[col] == kNanPeak) {
         nan_columns_[nan_count_++] = col;
-      } else {
-        peak_ = std::max(peak_, peaks_[col]);
+        least_sums_[col] = -1;
+        continue;
       }
+      peak_ = std::max(peak_, peaks_[col]);
+      const int least = std::min(least_lowered_sum(job.a.k(), peaks_[col]), kInfiniteExponent);
+      least_sums_[col] = std::bit_cast<float>((least + kScaleBias) << 23);
     }
   }
 
   void run() {
     std::vector<WrongSums> wrong;
     for (int64_t row = 0; row < sums_.rows; ++row) {
-      if (job_.row_peaks[row] == kNanPeak) continue;
-      if (const ColumnSet columns = wrong_in(row); columns.any()) wrong.push_back({row, columns});
-      for (int i = 0; i < nan_count_; ++i) set_sum(sums_, row, nan_columns_[i], kNan);
+      const int peak = job_.row_peaks[row];
+      if (peak == kNanPeak) continue;
+      with_row(sums_, row, [&](auto sums) {
+        const bool is_lowered = route_.lowers(peak);
+        ColumnSet columns = out_of_range(row, sums, peak - (is_lowered ? kLowering : 0));
+        if (is_lowered) columns |= raise(sums);
+        if (columns.any()) wrong.push_back({row, columns});
+        for (int i = 0; i < nan_count_; ++i) sums.set(nan_columns_[i], kNan);
+      });
     }
     if (wrong.empty()) return;
     compute_in_float64(route_, job_.a, job_.weights.slice_rows(first_, sums_.cols), wrong);
@@ -144,30 +162,35 @@ class PanelRepair {
   }
 
  private:
-  /// Also raises the sums of a lowered row.
-  ColumnSet wrong_in(int64_t row) const {
-    const bool is_lowered = route_.lowers(job_.row_peaks[row]);
-    const int row_peak = job_.row_peaks[row] - (is_lowered ? kLowering : 0);
+  static constexpr int kInfiniteExponent = 128;
+
+  /// The sums that wrapped or overflowed.
+  ColumnSet out_of_range(int64_t row, auto sums, int row_peak) const {
     const int added_peak = route_.family->adds_scale_exponents ? row_peak : 0;
-    const bool may_be_wrong =
+    const bool may_have_any =
         may_wrap(added_peak + peak_, lift_) ||
         ((!is_mx(route_.pairing.weights) || may_overflow(row_peak + peak_, lift_)) &&
          !route_.rows->is_finite(sums_.slice_rows(row, 1)));
-    ColumnSet wrong;
-    for (int col = 0; may_be_wrong && col < sums_.cols; ++col) {
-      wrong[col] = peaks_[col] != kNanPeak && (may_wrap(added_peak + peaks_[col], lift_) ||
-                                               !std::isfinite(sum_at(sums_, row, col)));
+    ColumnSet found;
+    for (int col = 0; may_have_any && col < sums_.cols; ++col) {
+      found[col] = peaks_[col] != kNanPeak &&
+                   (may_wrap(added_peak + peaks_[col], lift_) || !std::isfinite(sums[col]));
     }
-    if (!is_lowered) return wrong;
-    const float enough = std::ldexp(1.0F, least_lowered_sum(job_.a.k(), peak_));
-    for (int col = 0; col < sums_.cols; ++col) {
-      const float sum = sum_at(sums_, row, col);
-      set_sum(sums_, row, col, sum * static_cast<float>(uint64_t{1} << kLowering));
-      if (std::abs(sum) > enough || peaks_[col] == kNanPeak) continue;
-      if (std::abs(sum) <= std::ldexp(1.0F, least_lowered_sum(job_.a.k(), peaks_[col])))
-        wrong[col] = true;
+    return found;
+  }
+
+  /// Raises a lowered row's sums, and returns those that were too small to trust.
+  ColumnSet raise(auto sums) const {
+    const int64_t count = sums_.cols;
+    const auto is_too_small = [&](int64_t col) { return std::abs(sums[col]) <= least_sums_[col]; };
+    int too_small = 0;  // counted first, since that loop is vectorised
+    for (int64_t col = 0; col < count; ++col) too_small += is_too_small(col) ? 1 : 0;
+    ColumnSet found;
+    for (int64_t col = 0; too_small != 0 && col < count; ++col) found[col] = is_too_small(col);
+    for (int64_t col = 0; col < count; ++col) {
+      sums.set(col, sums[col] * static_cast<float>(uint64_t{1} << kLowering));
     }
-    return wrong;
+    return found;
   }
 
   void store(const WrongSums& row) const {
@@ -185,7 +208,8 @@ class PanelRepair {
   int64_t first_;
   View sums_;
   std::array<int, kPanelWidth> peaks_{};
-  int peak_ = 0;  // of the columns that are not NaN
+  int peak_ = 0;                                 // of the columns that are not NaN
+  std::array<float, kPanelWidth> least_sums_{};  // of a lowered row
   std::array<int, kPanelWidth> nan_columns_{};
   int nan_count_ = 0;
 };
@@ -215,8 +239,10 @@ void repair(const Route& route, const KernelSums& job) {
     }
   }
   for (int64_t row = 0; has_nan_rows && row < sums.rows; ++row) {
-    for (int64_t col = 0; job.row_peaks[row] == kNanPeak && col < sums.cols; ++col)
-      set_sum(sums, row, col, kNan);
+    if (job.row_peaks[row] != kNanPeak) continue;
+    with_row(sums, row, [count = sums.cols](auto values) {
+      for (int64_t col = 0; col < count; ++col) values.set(col, kNan);
+    });
   }
 }
 

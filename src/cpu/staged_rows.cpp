@@ -21,7 +21,7 @@ bool stays_in_place(const Route& route, RowAccess access, const Operand& a, Wind
 }
 
 void StagedRows::reset(const Route& route, int64_t rows) {
-  if (!route.is_dense()) peaks_.assign(rows, 0);
+  if (!route.is_dense()) peaks_.assign(rows, kNoPeak);
 }
 
 bool StagedRows::stage(const Route& route, RowAccess access, const Operand& a, Window window) {
@@ -79,11 +79,11 @@ void StagedRows::update_peaks(const Route& route, int64_t first_row, RowChunk& c
   route.rows->find_peaks(chunk, found);
   for (int row = 0; row < chunk.rows; ++row) {
     int16_t& peak = peaks_[first_row + row];
-    const bool was_lowered = route.lowers(peak);
+    const bool has_unlowered_part = peak != kNoPeak && !route.lowers(peak);
     peak = std::max(peak, found[row]);
     if (!route.lowers(peak)) continue;
     route.rows->lower(chunk, row);
-    missed_a_lowering_ |= !was_lowered;
+    missed_a_lowering_ |= has_unlowered_part;
   }
 }
 

@@ -31,6 +31,8 @@ class StagedRows {
   const int32_t* row_offsets() const { return row_offsets_.data(); }
 
  private:
+  static constexpr int16_t kNoPeak = -1;  // of a row that has not been read yet
+
   void lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);
   void update_peaks(const Route& route, int64_t first_row, RowChunk& chunk);
   void gather_and_lay_out(const Route& route, const Operand& rows, Window window, LaidOut to);

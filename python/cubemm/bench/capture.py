@@ -9,7 +9,7 @@ import transformers
 import cubemm
 from cubemm._arrays import Array, to_numpy
 from cubemm.bench.experts import Experts, Tokens
-from cubemm.checkpoint._files import locate
+from cubemm.checkpoint._hub import locate
 from cubemm.torch._experts import _fused_gate, _rows, is_experts
 
 

@@ -104,7 +104,12 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
     return look_up_wide(kAll, codes);
 #else
     const U8 magnitudes = codes & 0x7f;
-    return magnitudes + look_up_bytes(kNormalise, min(magnitudes, splat<U8>(kSmallestNormal)));
+    const U8 indexes = min(magnitudes, splat<U8>(kSmallestNormal));
+#if defined(CUBEMM_HAS_BYTE_SHUFFLE)
+    return magnitudes + shuffle_bytes(load<U8>(kNormalise.entries), indexes);  // spares a mask
+#else
+    return magnitudes + look_up_bytes(kNormalise, indexes);
+#endif
 #endif
   }
 
