@@ -29,6 +29,7 @@ class Bias {
  public:
   Bias(const char* name, nb::handle object, const Dims& shape);
   const std::optional<ConstView>& view() const { return view_; }
+  nb::handle owner() const { return owner_; }
 
  private:
   nb::object owner_;

@@ -49,7 +49,7 @@ class Layer {
 
   /// Shared, since another thread may import the layer again while this one has released the GIL.
   std::shared_ptr<const ImportedLayer> for_experts(std::span<const int64_t> ids) {
-    const std::shared_ptr<const ImportedLayer> layer = imported_;
+    std::shared_ptr<const ImportedLayer> layer = imported_;
     const bool is_current =
         layer->gate_up.is_current("gate_up", arguments_[0], ids) &&
         layer->down.is_current("down", arguments_[1], ids) &&
@@ -58,7 +58,27 @@ class Layer {
         Bias("down_bias", arguments_[3], layer->down.shape.without_last()).view() ==
             layer->down_bias.view();
     if (is_current) return layer;
-    return imported_ = std::make_shared<ImportedLayer>(arguments_);
+    layer = std::make_shared<ImportedLayer>(arguments_);
+    imported_ = layer;
+    return layer;
+  }
+
+  /// Tells Python's collector of each reference that a layer holds, so that it can free cycles.
+  static int traverse(PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!nb::inst_ready(self)) return 0;
+    const Layer& layer = *nb::inst_ptr<Layer>(self);
+    const ImportedLayer& imported = *layer.imported_;
+    Py_VISIT(layer.arguments_.ptr());
+    Py_VISIT(imported.gate_up_bias.owner().ptr());
+    Py_VISIT(imported.down_bias.owner().ptr());
+    for (const ImportedGroups* groups : {&imported.gate_up, &imported.down}) {
+      for (const auto& [data, scales] : groups->owners) {
+        Py_VISIT(data.ptr());
+        Py_VISIT(scales.ptr());
+      }
+    }
+    return 0;
   }
 
  private:
@@ -90,7 +110,8 @@ nb::object call_moe(Layer& layer, nb::handle x_object, nb::handle expert_ids,
 
 void bind_moe(nb::module_& module) {
   const auto any = nb::arg().none();
-  nb::class_<Layer>(module, "MoeLayer")
+  static const PyType_Slot kSlots[]{{Py_tp_traverse, reinterpret_cast<void*>(Layer::traverse)}, {}};
+  nb::class_<Layer>(module, "MoeLayer", nb::type_slots(kSlots))
       .def(nb::init<nb::tuple>())
       .def("run", call_moe, any, any, any, any, any);
 }

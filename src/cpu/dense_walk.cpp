@@ -12,8 +12,8 @@ constexpr int64_t kInLanesBytes = 32 * kKiB;
 /// Up to this many rows, memory sets the pace, and a stretch is few, long runs.
 constexpr int64_t kMemoryBoundRows = 32;
 
-/// float32 that lies across is a panel already. Far-apart rows would evict each other, though,
-/// which matters once a second register tile reads them.
+/// [K, N] float32 weights already have the packed layout, so they can be used in place. Far-apart
+/// rows would evict each other, though, which matters once a second register tile reads them.
 bool is_panel_already(const ConstView& weights, int64_t rows) {
   return weights.type == DType::kFloat32 && weights.row_stride == sizeof(float) &&
          weights.rows % kStripWidth == 0 && (rows <= 6 || std::abs(weights.col_stride) <= 256);
@@ -76,17 +76,19 @@ void DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
   if (weights.packed && window_.first % word_length != 0) {
     fail("a K window starts at ", window_.first, "; expected a multiple of 4 for packed weights");
   }
-  for_each_stretch(job, columns_, depth_, window_, [&](const Stretch& stretch) {
-    if (in_place_ != nullptr) return multiply_in_place(job, stretch);
-    const auto [first, length] = stretch.run;
-    Lookahead ahead = stretch.ahead;
-    const Panel panel = panel_for(weights, stretch, scratch, ahead);
-    MultiplyJob run = multiplication_of(job, stretch, rows_, panel, ahead);
-    run.a.data += route_.steps(first - window_.first) * run.a.step;
-    run.groups = job.groups;
-    if (first == window_.first) run.row_offsets = job.row_offsets;
-    route_.family->multiply[static_cast<size_t>(weights.type())](run);
-  });
+  // In packed weights, a narrow last panel has a layout of its own.
+  for_each_stretch(job, columns_, depth_, window_, weights.packed.has_value(),
+                   [&](const Stretch& stretch) {
+                     if (in_place_ != nullptr) return multiply_in_place(job, stretch);
+                     const auto [first, length] = stretch.run;
+                     Lookahead ahead = stretch.ahead;
+                     const Panel panel = panel_for(weights, stretch, scratch, ahead);
+                     MultiplyJob run = multiplication_of(job, stretch, rows_, panel, ahead);
+                     run.a.data += route_.steps(first - window_.first) * run.a.step;
+                     run.groups = job.groups;
+                     if (first == window_.first) run.row_offsets = job.row_offsets;
+                     route_.family->multiply[static_cast<size_t>(weights.type())](run);
+                   });
 }
 
 void DenseWalk::multiply_in_place(const WalkJob& job, const Stretch& stretch) const {

@@ -123,10 +123,14 @@ CpuEngine::CpuEngine(std::optional<DType> activations, SumOrder order)
   state_->isa = &instruction_set();
   state_->activations = activations;
   state_->order = order;
-  state_->upcoming.forget();
 }
 
-CpuEngine::~CpuEngine() { idle_state() = std::move(state_); }
+CpuEngine::~CpuEngine() {
+  // Idle state must not keep an operand's owner alive.
+  state_->weights = {};
+  state_->upcoming = {};
+  idle_state() = std::move(state_);
+}
 
 CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& tile) {
   State& state = *state_;
@@ -147,7 +151,8 @@ CpuEngine::Accumulator CpuEngine::open_accumulator(int /*slot*/, const Product& 
   const bool is_by_block = state.route.is_by_block();
   state.direct_columns = !writes_directly ? 0 : is_by_block ? tile.n() & -kPanelWidth : tile.n();
 
-  // A gate reads two vectors at a time, and a lead leaves them unaligned.
+  // The gated epilogue loads two vectors at once, and a slice that starts inside a panel shifts
+  // them, so pad the row.
   const int64_t spare = (tile.b.packed ? kPanelWidth : 0) + kStripWidth;
   const int64_t whole = round_up(state.weights.rows(), is_by_block ? kPanelWidth : kStripWidth);
   const bool has_lead =

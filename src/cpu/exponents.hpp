@@ -1,17 +1,18 @@
 // How the kernels stay right at both ends of float32's range, and which outputs they may miss.
 //
-// Tiny values. Kernels flush subnormals, and an operand that flushed would lose its product with a
-// large partner. So each operand is *lifted*: multiplied by a fixed power of two that makes the
-// smallest value of its type normal. That is exact, and costs nothing where it joins the block's
-// scale. Sums are then 2^L times too large, L being both lifts together, and their last store
-// divides that out. Only products and sums can still flush:
+// Tiny values. Kernels may flush subnormals, and an operand that flushed would lose its product
+// with a large partner. So each operand is *lifted*: multiplied by a fixed power of two that makes
+// the smallest value of its type normal. That is exact, and costs nothing where it joins the
+// block's scale. Sums are then 2^L times too large, L being both lifts together, and their last
+// store divides that out. Only products and sums can still flush:
 //   - each of the K additions loses less than 2^-126, which is 2^(-126 - L) of the result;
 //   - a block that is summed alone and scaled afterwards loses nothing before that, because the
 //     lifts make each of its products a multiple of 2^-126;
 //   - the integer kernels flush the product of two scales instead. That loses less than 2^-126 for
 //     each unit of a block's sum, so 2^(14 - 126 - L) for each k, and their L is at least 24;
 //   - the last store loses less than 2^-126, and only where L > 0.
-// In all that is at most K 2^-126, the contract's absolute term. No tiny value needs another path.
+// In all that is at most K 2^-126, the contract's absolute term; with K = 1, a sum that has flushed
+// leaves the last store nothing to lose. So no tiny value needs another path.
 //
 // Huge values. Float arithmetic that overflows leaves infinity or NaN in the sum, where it can be
 // seen. Integer arithmetic on exponent fields wraps and leaves no trace, so it has to be ruled out

@@ -69,8 +69,9 @@ struct RowKernels {
   /// the chunk's own.
   void (*quantize)(DType format, ScaleRounding rounding, RowChunk& chunk, uint8_t* elements,
                    uint8_t* scales);
-  /// Gives each row's peak, as exponents.hpp defines it. Rows of floats
-  /// share the chunk's peak, unless that is huge.
+  /// Gives each row's peak, as exponents.hpp defines it. Rows of floats share the chunk's peak
+  /// unless that is huge: a lower one only decides whether to look for overflow, and changes no
+  /// result.
   void (*find_peaks)(const RowChunk& chunk, int16_t* peaks);
   /// Multiplies one row of the chunk by 2^-kLowering.
   void (*lower)(RowChunk& chunk, int row);

@@ -41,10 +41,12 @@ MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window 
 }
 
 void MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
-  for_each_stretch(job, width_, depth_, window_, [&](const Stretch& stretch) {
-    job.weights->packed ? multiply_packed(job, stretch)
-                        : multiply_unpacked(job, stretch, scratch.memory);
-  });
+  // Register tiles may reach to the end of their panel, so a narrow one never goes to the output.
+  for_each_stretch(job, width_, depth_, window_, /*splits_last_panel=*/true,
+                   [&](const Stretch& stretch) {
+                     job.weights->packed ? multiply_packed(job, stretch)
+                                         : multiply_unpacked(job, stretch, scratch.memory);
+                   });
 }
 
 void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& panel) const {

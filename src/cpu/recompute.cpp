@@ -138,8 +138,9 @@ class PanelRepair {
         continue;
       }
       peak_ = std::max(peak_, peaks_[col]);
-      const int least = std::min(least_lowered_sum(job.a.k(), peaks_[col]), kInfiniteExponent);
-      least_sums_[col] = std::bit_cast<float>((least + kScaleBias) << 23);
+      // Halfway to the next bfloat16, so that a sum is judged alike before and after rounding.
+      const int least = least_lowered_sum(job.a.k(), peaks_[col]);
+      least_sums_[col] = std::bit_cast<float>((least + kScaleBias) << 23 | 0x8000);
     }
   }
 
@@ -162,8 +163,6 @@ class PanelRepair {
   }
 
  private:
-  static constexpr int kInfiniteExponent = 128;
-
   /// The sums that wrapped or overflowed.
   ColumnSet out_of_range(int64_t row, auto sums, int row_peak) const {
     const int added_peak = route_.family->adds_scale_exponents ? row_peak : 0;
@@ -226,7 +225,7 @@ void repair(const Route& route, const KernelSums& job) {
     for (const int peak : job.row_peaks) row_peak = std::max(row_peak, peak == kNanPeak ? 0 : peak);
   }
   const auto may_be_wrong = [&](int64_t first, int64_t count) {
-    // Nothing bounds dense weights, but with them nothing wraps.
+    // Dense weights have no peak, but they meet only float arithmetic, so any overflow shows.
     if (!is_mx(route.pairing.weights))
       return !route.rows->is_finite(sums.slice(0, first, sums.rows, count));
     const int column_peak = peak_of(route, job.column_scales.subspan(first, count));

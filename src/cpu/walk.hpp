@@ -103,17 +103,16 @@ struct Stretch {
   Lookahead output{};
 };
 
-/// Visits stretches of this width and depth along K first, and tells each what to fetch.
+/// Visits stretches of this width and depth along K first, and tells each what to fetch. With
+/// `splits_last_panel`, a narrow last panel is a stretch of its own.
 template <class Visit>
 void for_each_stretch(const WalkJob& job, int64_t width, int64_t depth, Window window,
-                      const Visit& visit) {
+                      bool splits_last_panel, const Visit& visit) {
   const int64_t columns = lead_of(*job.weights) + job.weights->rows();
   const int64_t end = window.first + window.length;
   for (int64_t col = 0, count = 0; col < columns; col += count) {
     count = std::min(width, columns - col);
-    // A narrow last panel has a layout of its own.
-    if (count > kPanelWidth && (job.weights->packed || is_mx(job.weights->type())))
-      count &= -kPanelWidth;
+    if (count > kPanelWidth && splits_last_panel) count &= -kPanelWidth;
     for (int64_t k = window.first; k < end; k += depth) {
       Stretch stretch{col, count, {k, std::min(depth, end - k)}};
       if (k + depth < end) {

@@ -69,8 +69,7 @@ void run_grouped(const Operand& x, std::span<const Operand> stored, int64_t grou
 
 }  // namespace
 
-void linear(const OperandArgument& x, const OperandArgument& w, const View& out,
-            const LinearOptions& options) {
+void linear(const Operand& x, const Operand& w, const View& out, const LinearOptions& options) {
   const Product product =
       checked_product({x, w, out, options.bias, options.epilogue}, options.activations);
   if (is_mx(x.type()) || is_mx(w.type()) || options.activations) {
@@ -79,16 +78,15 @@ void linear(const OperandArgument& x, const OperandArgument& w, const View& out,
   run_batch(product, {}, /*any_order=*/false);
 }
 
-void grouped_linear(const OperandArgument& x, const OperandArgument& w,
-                    std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
+void grouped_linear(const Operand& x, const Operand& w, std::span<const int64_t> ends,
+                    const View& out, const LinearOptions& options) {
   check_weights(w, w.groups(), w.rows(), w.k());
   check_product(x, out, options.bias, w.groups(), w.rows(), w.k());
-  const Operand& stack = w;
-  run_grouped(x, {&stack, 1}, w.groups(), ends, out, options);
+  run_grouped(x, {&w, 1}, w.groups(), ends, out, options);
 }
 
-void grouped_linear(const OperandArgument& x, std::span<const Operand> w,
-                    std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
+void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<const int64_t> ends,
+                    const View& out, const LinearOptions& options) {
   for (size_t group = 0; group < w.size(); ++group) {
     in_group(group, [&] { check_weights(w[group], 1, out.cols, x.k()); });
   }

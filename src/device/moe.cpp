@@ -94,7 +94,7 @@ MoE::MoE(ExpertWeights gate_up, ExpertWeights down, const MoeOptions& options)
   if (!(gate_.limit > 0)) fail("limit is ", gate_.limit, "; expected a positive number");
 }
 
-void MoE::operator()(const OperandArgument& x, std::span<const int64_t> expert_ids,
+void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
                      const ConstView& expert_weights, const View& out) const {
   const int64_t tokens = x.rows();
   const int64_t top_k = expert_weights.cols;

@@ -27,17 +27,17 @@ void for_each_panel(const Operand& weights, const Body& body) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const OperandArgument& weights) {
+PackedWeights::PackedWeights(const Operand& weights) {
   check_unpacked("w", weights);
   const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
   const cpu::PackedLayout layout(weights.type(), weights.rows(), weights.k());
-  memory_ = Buffer(weights.groups() * layout.bytes + cpu::kPanelSlack);
-  operand_.elements = {memory_.data(), weights.type(), weights.groups(),
-                       weights.rows(), weights.k(),    layout.bytes};
+  memory_ = std::make_shared<Buffer>(weights.groups() * layout.bytes + cpu::kPanelSlack);
+  operand_.elements = {memory_->data(), weights.type(), weights.groups(),
+                       weights.rows(),  weights.k(),    layout.bytes};
   operand_.packed = {0, weights.rows()};
 
   for_each_panel(weights, [&](int64_t group, int64_t first, const Operand& rows) {
-    uint8_t* matrix = memory_.data() + group * layout.bytes;
+    uint8_t* matrix = memory_->data() + group * layout.bytes;
     const int64_t panel = first / kPanelWidth;
     const cpu::Lookahead next = cpu::memory_of(rows.elements.slice_rows(rows.rows(), rows.rows()));
     constexpr int64_t kMostAhead = 512 << 10;
@@ -46,7 +46,7 @@ PackedWeights::PackedWeights(const OperandArgument& weights) {
   });
 }
 
-void unpack(const OperandArgument& packed, const View& elements, const View& scales) {
+void unpack(const Operand& packed, const View& elements, const View& scales) {
   if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
   check_operand("w", packed);
   if (elements.type != packed.type()) {

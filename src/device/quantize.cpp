@@ -11,9 +11,9 @@ MxTensor::MxTensor(DType format, int64_t groups, int64_t rows, int64_t k) {
   check_mx("format", format);
   check_size("the tensor", groups, rows, k);
   const int64_t element_bytes = groups * rows * storage_bytes(format, k);
-  memory_ = Buffer(element_bytes + groups * rows * block_count(k));
-  elements_ = view(memory_.data(), format, groups, rows, k);
-  scales_ = view(memory_.data() + element_bytes, DType::kE8M0, groups, rows, block_count(k));
+  memory_ = std::make_shared<Buffer>(element_bytes + groups * rows * block_count(k));
+  elements_ = view(memory_->data(), format, groups, rows, k);
+  scales_ = view(memory_->data() + element_bytes, DType::kE8M0, groups, rows, block_count(k));
 }
 
 MxTensor quantize(const ConstView& x, DType format, ScaleRounding rounding) {
@@ -39,7 +39,7 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
   quantize_rows(x, elements, scales, rounding);
 }
 
-void dequantize(const OperandArgument& x, const View& out) {
+void dequantize(const Operand& x, const View& out) {
   check_mx("x", x.type());
   check_unpacked("x", x);
   check_float("out", out);

@@ -89,5 +89,28 @@ TEST(Linear, RefusesBadViewsBeforeWriting) {
   EXPECT_TRUE(std::ranges::all_of(p.y, [](float y) { return std::isnan(y); }));
 }
 
+TEST(Linear, TheOperandOfATemporaryKeepsItsMemoryAndACallDoesNot) {
+  const Matrix x = Matrix::random(DType::kFloat32, 40, 256);
+  const Matrix dense = Matrix::random(DType::kFloat32, 700, 256);
+  const MxTensor named = quantize(dense.view(), DType::kE2M1);
+  const Matrix y(DType::kFloat32, 40, 700);
+  std::vector<std::weak_ptr<const void>> owners;
+  {
+    const Operand packed = pack(named);
+    const LinearGroup group{x, pack(named), y.view()};
+    const ExpertWeights experts(pack(named));
+    const std::vector<Operand> all{packed, group.w, experts[0],
+                                   quantize(dense.view(), DType::kE2M1),
+                                   Operand(pack(named)).group(0).slice_rows(0, 700)};
+    for (const Operand& w : all) {
+      owners.emplace_back(w.owner);
+      linear(x, w, y.view());
+      EXPECT_TRUE(Expected(x, named).matches(y.view()));
+      EXPECT_FALSE(owners.back().expired());
+    }
+  }
+  for (const auto& owner : owners) EXPECT_TRUE(owner.expired());
+}
+
 }  // namespace
 }  // namespace cubemm::test

@@ -105,7 +105,7 @@ def rounded(x, activations):
         return values_of(quantize(x, activations))
     x = values_of(x).astype(np.float32)
     scales = np.repeat(block_maxima(x) / np.float32(127), 32, -1)[..., : x.shape[-1]]
-    return np.rint(x / np.where(scales > 0, scales, 1)).astype(np.float64) * scales
+    return np.rint(x / np.where(scales > 0, scales, 1)).clip(-127, 127).astype(np.float64) * scales
 
 
 def random_mx(rng, shape, fmt, scales=(120, 131)):

@@ -72,7 +72,8 @@ def test_each_layer_is_timed_from_memory_on_several_batches(cli, granite, evicti
     assert cases == [(i, mode, n) for i in (0, 1) for mode in (None, "int8") for n in (1, 40)]
     batches = [len(result["batch_ratios"]) for result in report["layers"]]
     assert min(batches) > 1
-    assert len(evictions) == 2 * sum(batches)
+    pairs = [4 if tokens == 1 else 2 for *_, tokens in cases]
+    assert len(evictions) == 2 * np.dot(pairs, batches)
     assert [check["errors"]["matches"] for check in report["checks"]] == [True] * 4
 
 

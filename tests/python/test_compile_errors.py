@@ -20,30 +20,11 @@ UNSUPPORTED = {
 }
 
 DANGLING = [
-    "Operand w = pack(q)",
-    "Operand w(pack(q))",
-    "Operand w; w = quantize(x, DType::kE2M1)",
-    "const Operand& w = pack(q)",
-    "std::vector<Operand> all{pack(q)}",
-    "std::vector<Operand> all; all.push_back(pack(q))",
-    "LinearGroup group{x, pack(q), y}",
-    "LinearGroup group{quantize(x, DType::kE2M1), q, y}",
     "View elements = quantize(x, DType::kE2M1).elements()",
     "View scales = quantize(x, DType::kE2M1).scales()",
-    "Operand w = ExpertWeights(pack(q))[0]",
-    "MoE layer(constant(), q)",
-    "PackedTensor<fp4x2_e2m1_t> b(pack(q))",
+    "Operand w(quantize(x, DType::kE2M1).elements(), q.scales())",
 ]
-SAFE = [
-    "linear(x, pack(q), y)",
-    "linear(quantize(x, DType::kE2M1), {q.elements(), q.scales()}, y)",
-    "grouped_linear(x, pack(quantize(x, DType::kE2M1)), ends, y)",
-    "std::vector<Operand> all{q, q}; grouped_linear(x, all, ends, y)",
-    "dequantize(quantize(x, DType::kE2M1), y); unpack(pack(x), y)",
-    "MoE(pack(q), quantize(x, DType::kE2M1))(quantize(x, DType::kE2M1), ends, x, y)",
-    "auto packed = pack(q); Operand w = packed; MoE layer(packed, std::move(packed))",
-    "MoE layer(x, Operand(q)); ExpertWeights a(q), b(a)",
-]
+SAFE = ["View elements = q.elements(), scales = q.scales()", "linear(x, pack(q), y)"]
 
 
 def compile_errors(source):
@@ -55,11 +36,9 @@ def compile_errors(source):
 
 def test_a_view_of_a_temporary_does_not_compile():
     source = """
-        #include <cubemm/ascend.hpp>
         #include <cubemm/cubemm.hpp>
         using namespace cubemm;
-        extern MxTensor q; ConstView x; View y; std::vector<int64_t> ends;
-        const PackedWeights constant();
+        extern MxTensor q; ConstView x; View y;
         #line 1
     """ + "".join(f"void f{i}() {{ {code}; }}\n" for i, code in enumerate(DANGLING + SAFE))
     lines = re.findall(r"<stdin>:(\d+):", compile_errors(source))

@@ -182,6 +182,17 @@ def test_a_huge_value_late_in_a_long_row(rng, activations):
     assert recomputed <= 20  # the row with both a huge value and NaN
 
 
+def test_a_lowered_sum_at_the_threshold_is_judged_alike_in_any_layout():
+    w = np.ones((65, 32), np.float32)
+    w[:, 31] = 0
+    w, x = cubemm.quantize(w, "mxfp4"), np.zeros((12, 32), bfloat16)
+    x[:, [0, 8, 16, 26, 31]] = 1, 2.0**-27, -1, 2.0**-40, 2.0**60
+    x[:, 24] = 2.0 ** np.arange(-36, -24)
+    y = cubemm.linear(x, w)
+    assert (y == y[:, :1]).all()
+    assert (cubemm.linear(x, w, out=np.empty((65, 12), bfloat16).T) == y).all()
+
+
 def test_products_that_flush_are_within_the_absolute_term():
     x = np.full((1, 4096), 2.0**-64, bfloat16)
     assert_is_product(cubemm.linear(x, x, out_dtype=np.float32), x, x.T)

@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import gc
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -345,6 +347,17 @@ class TestSetUp:
         assert self.call(layer, 1)[0, 0] == 2 * 32**3
         bias.data = torch.ones(3, 32)
         assert self.call(layer, 1)[0, 0] == 2 * 32**3 + 1
+
+    def test_a_cycle_through_a_layer_is_freed(self):
+        class Weights(np.ndarray):
+            pass
+
+        gate_up = np.ones((1, 64, 32), np.float32).view(Weights)
+        gate_up.layer = cubemm.MoE(gate_up, np.ones((1, 32, 32), np.float32))
+        reference = weakref.ref(gate_up)
+        del gate_up
+        gc.collect()
+        assert reference() is None
 
     def test_a_layer_can_be_pickled_and_copied(self):
         down = cubemm.pack(np.ones((2, 32, 32), np.float32))

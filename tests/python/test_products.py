@@ -47,6 +47,18 @@ def test_every_pair_of_types(rng, w_kind, kind, activations):
         assert_same_bits(cubemm.linear(x, cubemm.pack(w), **options), y)
 
 
+@pytest.mark.parametrize("w_kind", FORMATS + FLOATS)
+@pytest.mark.parametrize(("kind", "activations"), ROUTES)
+def test_short_wide_products_write_nothing_past_their_output(rng, w_kind, kind, activations):
+    for m, n, k in [(4, 100, 64), (1, 150, 32), (40, 330, 20)]:
+        x, w = random_x(rng, (m, k), kind), random_x(rng, (n, k), w_kind)
+        for weights in (w, cubemm.pack(w)):
+            frame = np.full((m + 1, n + 64), np.nan, np.float32)
+            y = cubemm.linear(x, weights, activations=activations, out=frame[:m, :n])
+            assert_within_contract(y, x, w, activations=activations)
+            assert np.isfinite(frame).sum() == m * n
+
+
 @pytest.mark.parametrize("fmt", FORMATS)
 @pytest.mark.parametrize("kind", [np.float32, bfloat16, "mxfp4"])
 def test_every_row_and_column_count(rng, fmt, kind):

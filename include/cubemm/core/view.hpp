@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <type_traits>
@@ -113,6 +114,8 @@ struct Operand {
   std::optional<PackedRows> packed;
   /// Activations only: if set, row i is row `row_index[i]` of the views.
   const int32_t* row_index = nullptr;
+  /// Set where a temporary MxTensor or PackedWeights gave this operand, which would dangle without.
+  std::shared_ptr<const void> owner;
 
   Operand() = default;
   Operand(const ConstView& dense) : elements(dense) {}

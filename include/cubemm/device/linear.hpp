@@ -5,7 +5,7 @@
 #include <span>
 
 #include "cubemm/core/epilogue.hpp"
-#include "cubemm/device/operand_argument.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm {
 
@@ -18,19 +18,16 @@ struct LinearOptions {
 };
 
 /// out [M, N] = epilogue(x [M, K] * w [N, K]^T + bias).
-void linear(const OperandArgument& x, const OperandArgument& w, const View& out,
-            const LinearOptions& options = {});
+void linear(const Operand& x, const Operand& w, const View& out, const LinearOptions& options = {});
 
 /// Rows ends[g - 1] to ends[g] of x [M, K] go through group g of w [G, N, K] into out [M, N].
 /// Rows past the last end are zero.
-void grouped_linear(const OperandArgument& x, const OperandArgument& w,
-                    std::span<const int64_t> ends, const View& out,
-                    const LinearOptions& options = {});
+void grouped_linear(const Operand& x, const Operand& w, std::span<const int64_t> ends,
+                    const View& out, const LinearOptions& options = {});
 
 /// The same with each group's [N, K] weights stored apart, in any formats.
-void grouped_linear(const OperandArgument& x, std::span<const Operand> w,
-                    std::span<const int64_t> ends, const View& out,
-                    const LinearOptions& options = {});
+void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<const int64_t> ends,
+                    const View& out, const LinearOptions& options = {});
 
 /// One of several products that share nothing but the threads.
 struct LinearGroup {

@@ -1,45 +1,34 @@
 // A whole mixture-of-experts layer, from the router's choices to the weighted sum.
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "cubemm/core/epilogue.hpp"
-#include "cubemm/device/operand_argument.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm {
 
 /// One projection of every expert: a stack [E, N, K], or E matrices that are stored apart.
 class ExpertWeights {
  public:
-  template <class Stack>
-    requires std::convertible_to<Stack, Operand>
+  template <std::convertible_to<Operand> Stack>
   ExpertWeights(Stack&& stack) : stack_(Operand(std::forward<Stack>(stack))) {}
-  /// Takes over a temporary MxTensor or PackedWeights, whose view would dangle.
-  template <std::movable Owner>
-    requires(std::convertible_to<const Owner&, Operand> && !std::convertible_to<Owner, Operand>)
-  ExpertWeights(Owner&& stack)
-      : stack_(Operand(stack)), owner_(std::make_shared<Owner>(std::forward<Owner>(stack))) {}
   ExpertWeights(std::vector<Operand> matrices) : matrices_(std::move(matrices)) {}
 
   /// The stack alone, or each matrix.
-  std::span<const Operand> parts() const& {
+  std::span<const Operand> parts() const {
     return stack_ ? std::span(&*stack_, 1) : std::span<const Operand>(matrices_);
   }
   int64_t size() const { return stack_ ? stack_->groups() : std::ssize(matrices_); }
-  Operand operator[](int64_t expert) const& {
+  Operand operator[](int64_t expert) const {
     return stack_ ? stack_->group(expert) : matrices_[expert];
   }
-  // A temporary may own the weights.
-  std::span<const Operand> parts() const&& = delete;
-  Operand operator[](int64_t expert) const&& = delete;
 
  private:
   std::optional<Operand> stack_;
   std::vector<Operand> matrices_;
-  std::shared_ptr<const void> owner_;
 };
 
 struct MoeOptions {
@@ -63,7 +52,7 @@ class MoE {
   /// out [T, H] is the sum over each token's k slots of its weight times its expert's output, in
   /// the order of the ids. `expert_ids` and `expert_weights` are [T, k]. Ids of E or more are
   /// skipped. `out` may be `x` itself.
-  void operator()(const OperandArgument& x, std::span<const int64_t> expert_ids,
+  void operator()(const Operand& x, std::span<const int64_t> expert_ids,
                   const ConstView& expert_weights, const View& out) const;
 
  private:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cubemm/core/buffer.hpp"
-#include "cubemm/device/operand_argument.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm {
 
@@ -9,22 +9,25 @@ namespace cubemm {
 /// every instruction set, and is not a file format.
 class PackedWeights {
  public:
-  explicit PackedWeights(const OperandArgument& weights);
+  explicit PackedWeights(const Operand& weights);
 
   operator Operand() const& { return operand_; }
-  /// A view of a temporary would dangle. Give the weights a name first.
-  operator Operand() const&& = delete;
-
-  int64_t nbytes() const { return memory_.size(); }
+  /// The operand of a temporary shares its memory.
+  operator Operand() const&& {
+    Operand shared = operand_;
+    shared.owner = memory_;
+    return shared;
+  }
+  int64_t nbytes() const { return memory_ ? memory_->size() : 0; }
 
  private:
-  Buffer memory_;
+  std::shared_ptr<const Buffer> memory_;
   Operand operand_;
 };
 
-inline PackedWeights pack(const OperandArgument& weights) { return PackedWeights(weights); }
+inline PackedWeights pack(const Operand& weights) { return PackedWeights(weights); }
 
 /// Copies packed weights into contiguous rows of the same type. Dense types take no `scales`.
-void unpack(const OperandArgument& packed, const View& elements, const View& scales = {});
+void unpack(const Operand& packed, const View& elements, const View& scales = {});
 
 }  // namespace cubemm

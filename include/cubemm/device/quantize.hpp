@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cubemm/core/buffer.hpp"
-#include "cubemm/device/operand_argument.hpp"
+#include "cubemm/core/view.hpp"
 
 namespace cubemm {
 
@@ -10,17 +10,26 @@ class MxTensor {
  public:
   /// Uninitialised.
   MxTensor(DType format, int64_t groups, int64_t rows, int64_t k);
+  // A copy would share the bytes, which can be written.
+  MxTensor(MxTensor&&) = default;
+  MxTensor& operator=(MxTensor&&) = default;
 
   const View& elements() const& { return elements_; }
   const View& scales() const& { return scales_; }
-  operator Operand() const& { return {elements_, scales_}; }
-  /// A view of a temporary would dangle. Give the tensor a name first.
+  /// A View cannot keep a temporary alive. Give the tensor a name first.
   const View& elements() const&& = delete;
   const View& scales() const&& = delete;
-  operator Operand() const&& = delete;
+
+  operator Operand() const& { return {elements_, scales_}; }
+  /// The operand of a temporary shares its memory.
+  operator Operand() const&& {
+    Operand shared(elements_, scales_);
+    shared.owner = memory_;
+    return shared;
+  }
 
  private:
-  Buffer memory_;
+  std::shared_ptr<const Buffer> memory_;
   View elements_;
   View scales_;
 };
@@ -33,6 +42,6 @@ void quantize(const ConstView& x, const View& elements, const View& scales,
               ScaleRounding rounding = ScaleRounding::kFloor);
 
 /// Writes the values of an unpacked MX tensor as floats.
-void dequantize(const OperandArgument& x, const View& out);
+void dequantize(const Operand& x, const View& out);
 
 }  // namespace cubemm

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -92,10 +93,13 @@ class RealGrid:
                 layers = [weights.layer(setting.activations) for weights in packed]
                 inputs = [given.stored_as(setting.x) for _, given in sides]
                 out = np.ones_like(inputs[0].x[:count])
+                # An even count gives each side the first turn equally often. A single token's
+                # call is short and starts cold, so it needs more of them.
+                pairs = (4 if count == 1 else 2) * math.ceil(rounds / 2)
                 timed = []
                 for rows in batches_of(count, len(tokens.x)):
                     real, random = (inputs[i][rows].through(layers[i], out) for i in (0, 1))
-                    timed.append(compare([(real, random)] * rounds, before=evict_caches))
+                    timed.append(compare([(real, random)] * pairs, before=evict_caches))
                 ratios = [batch.ratio for batch in timed]
                 own = fmean(batch.milliseconds for batch in timed)
                 baseline = fmean(batch.baseline_milliseconds for batch in timed)

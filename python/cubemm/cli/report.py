@@ -36,15 +36,21 @@ def print_json(figures: Mapping[str, Any]) -> None:
 
 
 def print_table(rows: Sequence[Mapping[str, object]]) -> None:
-    """Plain text. rich's tables act on markup and emoji codes, and take 0.5 ms for each row."""
+    """Plain text. rich's tables act on markup and emoji codes, and take 0.5 ms for each row.
+
+    A heading may have several lines.
+    """
+    headings = dict.fromkeys(heading for row in rows for heading in row)
+    height = max((heading.count("\n") + 1 for heading in headings), default=0)
     columns = []
-    for heading in dict.fromkeys(heading for row in rows for heading in row):
-        cells = [printable(heading), *(printable(str(row.get(heading, ""))) for row in rows)]
+    for heading in headings:
+        title = ([""] * height + heading.split("\n"))[-height:]
+        cells = [*map(printable, title), *(printable(str(row.get(heading, ""))) for row in rows)]
         width = max(map(cell_len, cells))
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
-        has_figures = any(cell[:1].isdigit() for cell in cells[1:])
+        has_figures = any(cell[:1].isdigit() for cell in cells[height:])
         left, right = (gaps, cells) if has_figures else (cells, gaps)
-        title, *body = (first + second for first, second in zip(left, right, strict=True))
-        columns.append([title, "-" * width, *body])
+        padded = [first + second for first, second in zip(left, right, strict=True)]
+        columns.append([*padded[:height], "-" * width, *padded[height:]])
     lines = ("  ".join(line).rstrip() for line in zip(*columns, strict=True))
     print("", *lines, "", sep="\n")
