@@ -38,9 +38,11 @@ struct Route {
   }
   /// Dense weights have no peak, which the check on a lowered row's sums would need.
   bool lowers(int row_peak) const { return is_huge(row_peak) && is_mx(pairing.weights); }
-  /// Whether the kernels meet float32 values that have not been lifted.
+  /// Whether the kernels meet subnormals that must count. CPUs widen those of float16 in any mode,
+  /// but QEMU does not.
   bool has_subnormal_operands() const {
-    return pairing.weights == DType::kFloat32 || (is_dense() && pairing.source == DType::kFloat32);
+    return pairing.weights == DType::kFloat32 || pairing.weights == DType::kFloat16 ||
+           (is_dense() && pairing.source == DType::kFloat32);
   }
 };
 
