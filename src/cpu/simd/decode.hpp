@@ -116,7 +116,7 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
   CUBEMM_INLINE static U32 prepare(U32 scales) {
     // The lift is such that a normalised code needs only the scale's own code added.
     static_assert(kLift == 1 - mx_format(kFormat).unit_exponent());
-    if constexpr (kIsPlain) scales = scales == 0 ? scales : scales + kMantissaBits;
+    if constexpr (kIsPlain) scales = min(scales + kMantissaBits, scales * 4);  // keeps 0 as it is
     return as<U32>(as_bf16_exponents(scales));
   }
 
