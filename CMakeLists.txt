@@ -24,21 +24,34 @@ add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off -fno-semantic-inter
 include(cmake/isa.cmake)
 target_include_directories(cubemm_isa PRIVATE include src)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*/*.cpp)
-add_library(cubemm STATIC ${sources} $<TARGET_OBJECTS:cubemm_isa>)
-add_library(cubemm::cubemm ALIAS cubemm)
-target_compile_features(cubemm PUBLIC cxx_std_20)
+# The two products: the CPU library, and the Ascend components, which also run on it.
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS src/core/*.cpp src/cpu/*.cpp src/ops/*.cpp)
+list(REMOVE_ITEM cpu_sources ${CUBEMM_ISA_SOURCES})
+add_library(cubemm_cpu STATIC ${cpu_sources} $<TARGET_OBJECTS:cubemm_isa>)
+target_compile_features(cubemm_cpu PUBLIC cxx_std_20)
 target_include_directories(
-  cubemm
+  cubemm_cpu
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_link_libraries(cubemm PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(cubemm_cpu PRIVATE OpenMP::OpenMP_CXX)
+
+file(GLOB_RECURSE ascend_sources CONFIGURE_DEPENDS src/ascend/*.cpp)
+add_library(cubemm_ascend STATIC ${ascend_sources})
+target_include_directories(cubemm_ascend PRIVATE src)
+target_link_libraries(cubemm_ascend PUBLIC cubemm_cpu)
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # Clang blames callers of std::stable_sort for a deprecated call inside libstdc++ 12.
-  set_source_files_properties(src/cube/global_memory.cpp src/plan/cube_planner.cpp
-                              PROPERTIES COMPILE_OPTIONS -Wno-deprecated-declarations)
+  target_compile_options(cubemm_ascend PRIVATE -Wno-deprecated-declarations)
 endif()
+
+add_library(cubemm INTERFACE)
+target_link_libraries(cubemm INTERFACE cubemm_ascend cubemm_cpu)
+add_library(cubemm::cubemm ALIAS cubemm)
+foreach(part cpu ascend)
+  add_library(cubemm::${part} ALIAS cubemm_${part})
+  set_target_properties(cubemm_${part} PROPERTIES EXPORT_NAME ${part})
+endforeach()
 
 if(NOT SKBUILD)
   include(cmake/install.cmake)

@@ -17,6 +17,9 @@ set(flags_avx512_vnni ${flags_avx512} -mavx512vnni)
 set(flags_avx512_vbmi ${flags_avx512_vnni} -mavx512vbmi)
 set(flags_avx512_bf16 ${flags_avx512_vbmi} -mavx512bf16)
 
+# The files of other architectures too, so that the rest of the build can leave them out.
+file(GLOB CUBEMM_ISA_SOURCES CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/cpu/isa/*.cpp)
+
 add_library(cubemm_isa OBJECT)
 foreach(isa IN LISTS CUBEMM_ISAS)
   target_sources(cubemm_isa PRIVATE src/cpu/isa/${isa}.cpp)

@@ -1,12 +1,12 @@
 // The documents' spellings, as aliases only. docs/ascend.md walks through them.
 #pragma once
 
-#include "cubemm/launch/block_mmad.hpp"
-#include "cubemm/launch/context.hpp"
-#include "cubemm/launch/cube_launch.hpp"
-#include "cubemm/launch/instructions.hpp"
-#include "cubemm/launch/matmul_kernel.hpp"
-#include "cubemm/launch/tile_mmad.hpp"
+#include "cubemm/ascend/components/block_context.hpp"
+#include "cubemm/ascend/components/block_mmad.hpp"
+#include "cubemm/ascend/components/cube_launch.hpp"
+#include "cubemm/ascend/components/instructions.hpp"
+#include "cubemm/ascend/components/matmul_kernel.hpp"
+#include "cubemm/ascend/components/tile_mmad.hpp"
 #include "cubemm/schedule/basic_scheduler.hpp"
 #include "cubemm/schedule/grouped_scheduler.hpp"
 

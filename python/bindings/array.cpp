@@ -11,7 +11,7 @@
 #include "cubemm/core/buffer.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/limits.hpp"
-#include "cubemm/device/output.hpp"
+#include "cubemm/ops/output.hpp"
 
 namespace cubemm::python {
 

@@ -5,7 +5,7 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
-#include "cubemm/plan/cube_planner.hpp"
+#include "cubemm/ascend/plan/cube_planner.hpp"
 
 namespace cubemm::python {
 

@@ -1,4 +1,4 @@
-#include "cubemm/device/linear.hpp"
+#include "cubemm/ops/linear.hpp"
 
 #include <deque>
 

@@ -1,4 +1,4 @@
-#include "cubemm/device/matmul.hpp"
+#include "cubemm/ops/matmul.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "cubemm/device/moe.hpp"
+#include "cubemm/ops/moe.hpp"
 
 #include <memory>
 

@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "array.hpp"
-#include "cubemm/device/pack.hpp"
+#include "cubemm/ops/pack.hpp"
 
 namespace cubemm::python {
 

@@ -6,7 +6,7 @@
 #include "bindings.hpp"
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/limits.hpp"
-#include "cubemm/device/quantize.hpp"
+#include "cubemm/ops/quantize.hpp"
 #include "library_call.hpp"
 #include "operand.hpp"
 

@@ -28,8 +28,8 @@ double rate_of(Work work) {
 }  // namespace
 
 double measure_peak(std::string_view kernel) {
-  const Family& family = find_family(kernel);
-  return rate_of([&](int /*worker*/, int /*workers*/) { return family.spin(); });
+  const Kernel& kernel = find_kernel(kernel);
+  return rate_of([&](int /*worker*/, int /*workers*/) { return kernel.spin(); });
 }
 
 double measure_bandwidth(std::span<const uint8_t> memory) {

@@ -16,7 +16,7 @@ constexpr int64_t kMemoryBoundRows = 32;
 /// rows would evict each other, though, which matters once a second register tile reads them.
 bool is_panel_already(const ConstView& weights, int64_t rows) {
   return weights.type == DType::kFloat32 && weights.row_stride == sizeof(float) &&
-         weights.rows % kStripWidth == 0 && (rows <= 6 || std::abs(weights.col_stride) <= 256);
+         weights.rows % kLineColumns == 0 && (rows <= 6 || std::abs(weights.col_stride) <= 256);
 }
 
 }  // namespace
@@ -25,46 +25,47 @@ bool packs_whole(const Operand& weights, int64_t rows) {
   // Beyond L1, only enough rows make up for fetching the weights with nothing else to do.
   constexpr int64_t kEnoughRows = 25;
   const int64_t bytes =
-      storage_bytes(weights.type(), weights.k()) * round_up(weights.rows(), kStripWidth);
+      storage_bytes(weights.type(), weights.k()) * round_up(weights.rows(), kLineColumns);
   return !weights.packed && !is_mx(weights.type()) &&
          bytes <= (rows >= kEnoughRows ? 384 : 24) * kKiB;
 }
 
-bool streams(const Route& route, const Operand& weights, int64_t rows) {
+bool streams(const KernelChoice& choice, const Operand& weights, int64_t rows) {
   // Streams multiply more slowly, and decode their words again for each few rows.
-  const int step = route.family->step_length;
-  const bool is_across = lies_across(weights);
+  const int step = choice.kernel->step_length;
+  const bool is_across = is_transposed(weights);
   const bool decodes = step * bit_width(weights.type()) < 32 && (step > 1 || !is_across);
-  const int64_t most_rows = decodes ? 5 : route.family->row_unit + 2;
-  return rows <= most_rows && (has_contiguous_rows(weights) || is_across) && !route.is_by_block() &&
-         !packs_whole(weights, rows);
+  const int64_t most_rows = decodes ? 5 : choice.kernel->row_unit + 2;
+  return rows <= most_rows && (has_contiguous_rows(weights) || is_across) &&
+         !choice.is_by_block() && !packs_whole(weights, rows);
 }
 
-DenseWalk::DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows,
-                     Window window, const Activations& a, const PackedScratch& scratch)
-    : route_(route), rows_(rows), window_(window), depth_(window.length) {
+DenseWalk::DenseWalk(const KernelChoice& choice, SumOrder order, const Operand& weights,
+                     int64_t rows, Window window, const Activations& a,
+                     const PackedScratch& scratch)
+    : choice_(choice), rows_(rows), window_(window), depth_(window.length) {
   const DType type = weights.type();
   const auto cut = [&](int64_t columns, int64_t bytes) {
     columns_ = columns;
-    const int64_t width = round_up(std::min(columns, weights.rows()), kStripWidth);
+    const int64_t width = round_up(std::min(columns, weights.rows()), kLineColumns);
     const int64_t line_length = 8 * kCacheLine / bit_width(type);
     depth_ = even_cut(window.length, bytes / storage_bytes(type, width), line_length);
   };
   if (order == SumOrder::kInLanes) {
     columns_ = std::clamp<int64_t>(kInLanesBytes / storage_bytes(type, depth_) & -4, 4, 1024);
-    in_place_ = route.family->inner_products[static_cast<size_t>(type)];
+    in_place_ = choice.kernel->inner_products[static_cast<size_t>(type)];
   } else if (weights.packed) {
     cut(panels_width(weights, window), kPackedStretchBytes);
   } else if (scratch.holds_the_weights || packs_whole(weights, rows_)) {
     columns_ = weights.rows();
-  } else if (streams(route, weights, rows_) && a.step == 4) {
+  } else if (streams(choice, weights, rows_) && a.step == 4) {
     columns_ = weights.rows();
-    in_place_ = route.family->stream[static_cast<size_t>(type)];
-  } else if (lies_across(weights)) {
+    in_place_ = choice.kernel->stream[static_cast<size_t>(type)];
+  } else if (is_transposed(weights)) {
     cut(weights.rows(), kStretchBytes);
   } else if (rows_ <= kMemoryBoundRows) {
     const int64_t width = panels_width(weights, window);
-    cut(width > kPanelWidth ? width : 2 * kStripWidth, 2 * kStretchBytes);
+    cut(width > kPanelWidth ? width : 2 * kLineColumns, 2 * kStretchBytes);
   } else {
     cut(panels_width(weights, window), kStretchBytes);
   }
@@ -81,13 +82,13 @@ void DenseWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
                    [&](const Stretch& stretch) {
                      if (in_place_ != nullptr) return multiply_in_place(job, stretch);
                      const auto [first, length] = stretch.run;
-                     Lookahead ahead = stretch.ahead;
+                     PrefetchRange ahead = stretch.ahead;
                      const Panel panel = panel_for(weights, stretch, scratch, ahead);
                      MultiplyJob run = multiplication_of(job, stretch, rows_, panel, ahead);
-                     run.a.data += route_.steps(first - window_.first) * run.a.step;
+                     run.a.data += choice_.steps(first - window_.first) * run.a.step;
                      run.groups = job.groups;
                      if (first == window_.first) run.row_offsets = job.row_offsets;
-                     route_.family->multiply[static_cast<size_t>(weights.type())](run);
+                     choice_.kernel->multiply[static_cast<size_t>(weights.type())](run);
                    });
 }
 
@@ -113,7 +114,7 @@ void DenseWalk::multiply_in_place(const WalkJob& job, const Stretch& stretch) co
 
 /// Packing takes its share of `ahead`.
 Panel DenseWalk::panel_for(const Operand& weights, const Stretch& stretch, PackedScratch& scratch,
-                           Lookahead& ahead) const {
+                           PrefetchRange& ahead) const {
   const DType type = weights.type();
   const auto [first, length] = stretch.run;
   if (weights.packed) {
@@ -136,7 +137,7 @@ Panel DenseWalk::panel_for(const Operand& weights, const Stretch& stretch, Packe
   const bool is_whole = stretch.columns == weights.rows() && length == weights.k();
   if (!is_whole || !scratch.holds_the_weights) {
     const double share = ahead.bytes() == 0 ? 0 : packing_share(rows_);
-    route_.rows->pack({elements, {}, memory, ahead.part(0, share)});
+    choice_.rows->pack({elements, {}, memory, ahead.part(0, share)});
     ahead = ahead.part(share, 1);
     scratch.holds_the_weights = is_whole;
   }

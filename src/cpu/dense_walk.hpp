@@ -9,23 +9,23 @@ namespace cubemm::cpu {
 /// during the one before, and serves all of the rows.
 class DenseWalk {
  public:
-  DenseWalk(const Route& route, SumOrder order, const Operand& weights, int64_t rows, Window window,
-            const Activations& a, const PackedScratch& scratch);
+  DenseWalk(const KernelChoice& choice, SumOrder order, const Operand& weights, int64_t rows,
+            Window window, const Activations& a, const PackedScratch& scratch);
 
   /// Adds the window's products to the totals.
   void multiply(const WalkJob& job, PackedScratch& scratch) const;
 
   /// The memory of the stretch that starts at this column and k.
-  Lookahead stretch_at(const Operand& weights, int64_t col, int64_t k) const {
+  PrefetchRange stretch_at(const Operand& weights, int64_t col, int64_t k) const {
     return memory_under(weights, col, columns_, {k, depth_});
   }
 
  private:
   void multiply_in_place(const WalkJob& job, const Stretch& stretch) const;
   Panel panel_for(const Operand& weights, const Stretch& stretch, PackedScratch& scratch,
-                  Lookahead& ahead) const;
+                  PrefetchRange& ahead) const;
 
-  const Route& route_;
+  const KernelChoice& choice_;
   void (*in_place_)(const InPlaceJob&) = nullptr;
   int64_t rows_;
   Window window_;
@@ -35,7 +35,7 @@ class DenseWalk {
 };
 
 /// Whether these weights are better multiplied where they lie than packed.
-bool streams(const Route& route, const Operand& weights, int64_t rows);
+bool streams(const KernelChoice& choice, const Operand& weights, int64_t rows);
 
 /// Whether these weights, unpacked, are so few that one stretch covers them.
 bool packs_whole(const Operand& weights, int64_t rows);

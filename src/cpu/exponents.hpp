@@ -37,38 +37,38 @@ constexpr int normalising_lift(DType type) {
 /// bfloat16 values are multiples of 2^-133, so integers that meet them in a block's sum are lifted.
 inline constexpr int kUnitLift = 7;
 
-/// The *peak* of some values is an exponent p such that each finite one is below 2^p. Peaks are
+/// The *bound* of some values is an exponent p such that each finite one is below 2^p. Bounds are
 /// never negative, so a sum of two bounds each operand as well as their product.
-inline constexpr int kNanPeak = 1024;
+inline constexpr int kNanBound = 1024;
 
-/// The peak of MX values whose largest scale has this code.
-constexpr int peak_of_scale(DType format, int code) {
+/// The bound of MX values whose largest scale has this code.
+constexpr int bound_of_scale(DType format, int code) {
   // MXINT8 reaches -2, one binade above its max_exponent.
-  const int peak = code - kScaleBias + mx_format(format).max_exponent + 2;
-  return code == kNanScale ? kNanPeak : peak < 0 ? 0 : peak;
+  const int bound = code - kScaleBias + mx_format(format).max_exponent + 2;
+  return code == kNanScale ? kNanBound : bound < 0 ? 0 : bound;
 }
 
-/// Whether adding exponents, to scale values with these peaks and lifts, may pass the largest one.
-constexpr bool may_wrap(int peaks, int lift) { return peaks + lift > 127; }
+/// Whether adding exponents, to scale values with these bounds and lifts, may pass the largest one.
+constexpr bool may_wrap(int bounds, int lift) { return bounds + lift > 127; }
 
-/// Whether a sum of such values may overflow. Each term is below 2^(peaks + lift).
-constexpr bool may_overflow(int peaks, int lift) {
-  return may_wrap(peaks + std::countr_zero(uint64_t{kMaxK}), lift);
+/// Whether a sum of such values may overflow. Each term is below 2^(bounds + lift).
+constexpr bool may_overflow(int bounds, int lift) {
+  return may_wrap(bounds + std::countr_zero(uint64_t{kMaxK}), lift);
 }
 
-/// Rows with a higher peak than this are multiplied by 2^-kLowering, where the weights are MX.
-inline constexpr int kHighestUnloweredPeak = 56;
+/// Rows with a higher bound than this are multiplied by 2^-kLowering, where the weights are MX.
+inline constexpr int kHighestUnloweredBound = 56;
 inline constexpr int kLowering = 48;
 
-constexpr bool is_huge(int peak) { return peak > kHighestUnloweredPeak && peak != kNanPeak; }
+constexpr bool is_huge(int bound) { return bound > kHighestUnloweredBound && bound != kNanBound; }
 
 /// A lowered row's sums are right if they reach 2 to this power, and are recomputed if not.
 /// Lowering errs only on elements that it takes below scale code 0, each by less than 2^-111, the
 /// most that such a block can hold. With the kernels' own flushes, a sum then loses less than
-/// K 2^(column_peak - 110). The contract has room for 2^-24 of the sum, since the kernels use only
+/// K 2^(column_bound - 110). The contract has room for 2^-24 of the sum, since the kernels use only
 /// half of its relative term.
-constexpr int least_lowered_sum(int64_t k, int column_peak) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(k))) + column_peak - 110 + 24;
+constexpr int least_lowered_sum(int64_t k, int column_bound) {
+  return static_cast<int>(std::bit_width(static_cast<uint64_t>(k))) + column_bound - 110 + 24;
 }
 
 }  // namespace cubemm::cpu

@@ -14,11 +14,11 @@ namespace cubemm::cpu {
 
 // Defined under isa/.
 extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
-extern const Family kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
+extern const Kernel kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
     kAvxVnniDenseInt8, kAvxVnniInt8, kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8,
     kVnniInt8, kVbmiInt8, kVbmiInt8ToBf16, kAvx512Bf16, kAvx2ScaledInt16, kAvx512ScaledInt16,
     kAvx512ScaledBf16;
-extern const Family kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, kNeonBf16,
+extern const Kernel kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, kNeonBf16,
     kNeonScaledBf16;
 
 namespace {
@@ -65,9 +65,9 @@ const InstructionSet* best_up_to(std::string_view cap, std::string_view source) 
   return best;
 }
 
-std::vector<const Family*> families() {
+std::vector<const Kernel*> kernels() {
   const InstructionSet& isa = instruction_set();
-  std::vector<const Family*> all{isa.fp32, isa.bf16, isa.int8, isa.int8_in_pairs, isa.dense_int8};
+  std::vector<const Kernel*> all{isa.fp32, isa.bf16, isa.int8, isa.int8_in_pairs, isa.dense_int8};
   std::erase(all, nullptr);
   return all;
 }
@@ -84,9 +84,9 @@ const InstructionSet& instruction_set() {
   return *isa;
 }
 
-const Family& find_family(std::string_view name) {
-  for (const Family* family : families()) {
-    if (family->name == name) return *family;
+const Kernel& find_kernel(std::string_view name) {
+  for (const Kernel* kernel : kernels()) {
+    if (kernel->name == name) return *kernel;
   }
   fail("kernel is '", name, "'; expected one that ", current_isa(), " has");
 }
@@ -105,7 +105,7 @@ void set_max_isa(std::string_view name) { chosen = best_up_to(name, "the instruc
 
 std::vector<std::string_view> kernel_names() {
   std::vector<std::string_view> names;
-  for (const Family* family : families()) names.emplace_back(family->name);
+  for (const Kernel* kernel : kernels()) names.emplace_back(kernel->name);
   return names;
 }
 

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernel_table.hpp"
 
 namespace cubemm::cpu {
 
@@ -11,17 +11,17 @@ struct InstructionSet {
   std::string_view name;
   bool (*is_supported)();
   const RowKernels* rows;
-  const Family* fp32;
-  const Family* dense_int8;
-  const Family* int8 = nullptr;  // scales each block
-  const Family* int8_in_pairs =
+  const Kernel* fp32;
+  const Kernel* dense_int8;
+  const Kernel* int8 = nullptr;  // scales each block
+  const Kernel* int8_in_pairs =
       nullptr;  // the same in 16 bits, for weights that `int8` cannot take
-  const Family* bf16 = nullptr;
+  const Kernel* bf16 = nullptr;
 };
 
 const InstructionSet& instruction_set();
 
-/// A family of the current instruction set, by name.
-const Family& find_family(std::string_view name);
+/// A kernel of the current instruction set, by name.
+const Kernel& find_kernel(std::string_view name);
 
 }  // namespace cubemm::cpu

@@ -23,8 +23,8 @@ void raise_column_scales(const WalkJob& job, const Stretch& stretch, const uint8
 
 }  // namespace
 
-MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window)
-    : route_(route), rows_(rows), window_(window), width_(panels_width(weights, window)) {
+MxWalk::MxWalk(const KernelChoice& choice, const Operand& weights, int64_t rows, Window window)
+    : choice_(choice), rows_(rows), window_(window), width_(panels_width(weights, window)) {
   const auto k_in = [&](int64_t bytes) {
     return bytes * 8 / kPanelWidth / bit_width(weights.type());
   };
@@ -33,7 +33,7 @@ MxWalk::MxWalk(const Route& route, const Operand& weights, int64_t rows, Window 
     return;
   }
   // With one register tile of rows, a run stays in L1 and a stretch is whole rows if L2 allows.
-  const bool is_reused = rows > route.family->row_unit;
+  const bool is_reused = rows > choice.kernel->row_unit;
   // Scales are transposed 16 blocks at a time.
   run_ = even_cut(window.length, k_in((is_reused ? 64 : 16) * kKiB), 16 * kMxBlock);
   const bool fits = window.length <= k_in((is_reused ? 200 : 512) * kKiB);
@@ -52,7 +52,7 @@ void MxWalk::multiply(const WalkJob& job, PackedScratch& scratch) const {
 void MxWalk::multiply_run(const WalkJob& job, const Stretch& run, const Panel& panel) const {
   MultiplyJob part = multiplication_of(job, run, rows_, panel, run.ahead);
   part.a.data += (run.run.first - window_.first) / kMxBlock * part.a.step;
-  route_.family->multiply[static_cast<size_t>(job.weights->type())](part);
+  choice_.kernel->multiply[static_cast<size_t>(job.weights->type())](part);
 }
 
 void MxWalk::multiply_packed(const WalkJob& job, const Stretch& stretch) const {
@@ -67,14 +67,14 @@ void MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stretch, Buffe
   const auto share_of = [length = static_cast<double>(whole.length)](int64_t k) {
     return static_cast<double>(k) / length;
   };
-  const Lookahead next_scales = memory_of(weights.scales.slice(
+  const PrefetchRange next_scales = memory_of(weights.scales.slice(
       col + columns, whole.first / kMxBlock, columns, block_count(whole.length)));
   for (int64_t done = 0; done < whole.length; done += run_) {
     const Window run{whole.first + done, std::min(run_, whole.length - done)};
     const double split = share_of(done) + share_of(run.length) * packing_share(rows_);
     const PanelLayout layout(weights.type(), columns, run.length);
     uint8_t* panel = scratch.reserve(ceil_div(columns, kPanelWidth) * layout.bytes + kPanelSlack);
-    route_.rows->pack(
+    choice_.rows->pack(
         {weights.elements.slice(col, run.first, columns, run.length),
          weights.scales.slice(col, run.first / kMxBlock, columns, block_count(run.length)), panel,
          ahead.part(share_of(done), split),
@@ -82,7 +82,7 @@ void MxWalk::multiply_unpacked(const WalkJob& job, const Stretch& stretch, Buffe
     raise_column_scales(job, stretch, panel, layout.bytes);
     multiply_run(job,
                  {col, columns, run, ahead.part(split, share_of(done + run.length)),
-                  done + run_ < whole.length ? Lookahead{} : output},
+                  done + run_ < whole.length ? PrefetchRange{} : output},
                  layout.at(panel, weights.type(), 0));
   }
 }

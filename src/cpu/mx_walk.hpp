@@ -11,13 +11,13 @@ namespace cubemm::cpu {
 class MxWalk {
  public:
   /// For `rows` of activations, and weights laid out like `weights`.
-  MxWalk(const Route& route, const Operand& weights, int64_t rows, Window window);
+  MxWalk(const KernelChoice& choice, const Operand& weights, int64_t rows, Window window);
 
   /// Adds the window's products to the totals.
   void multiply(const WalkJob& job, PackedScratch& scratch) const;
 
   /// The memory of the stretch that starts at this column and k.
-  Lookahead stretch_at(const Operand& weights, int64_t col, int64_t k) const {
+  PrefetchRange stretch_at(const Operand& weights, int64_t col, int64_t k) const {
     return memory_under(weights, col, width_, {k, depth_});
   }
 
@@ -26,7 +26,7 @@ class MxWalk {
   void multiply_packed(const WalkJob& job, const Stretch& stretch) const;
   void multiply_unpacked(const WalkJob& job, const Stretch& stretch, Buffer& scratch) const;
 
-  const Route& route_;
+  const KernelChoice& choice_;
   int64_t rows_;
   Window window_;
   int64_t width_;

@@ -2,12 +2,12 @@
 
 namespace cubemm::cpu {
 
-void read_activations(const RowKernels& kernels, const Pairing& pairing, const Operand& source,
-                      Region region, RowChunk& chunk) {
+void read_activations(const RowKernels& kernels, const OperandFormats& formats,
+                      const Operand& source, Region region, RowChunk& chunk) {
   kernels.read(source, region, chunk);
-  if (!pairing.rounding) return;
-  kernels.quantize(*pairing.rounding, ScaleRounding::kFloor, chunk, chunk.codes, chunk.scale_codes);
-  chunk.type = *pairing.rounding;
+  if (!formats.rounding) return;
+  kernels.quantize(*formats.rounding, ScaleRounding::kFloor, chunk, chunk.codes, chunk.scale_codes);
+  chunk.type = *formats.rounding;
 }
 
 void read_floats(const RowKernels& kernels, const ConstView& matrix, float* values) {
@@ -66,20 +66,20 @@ void write_totals(const RowKernels& kernels, const StoreJob& job) {
   }
 }
 
-Lookahead rows_of(const ConstView& matrix) {
+PrefetchRange rows_of(const ConstView& matrix) {
   if (matrix.col_stride != matrix.unit_bytes()) return {};
   return {matrix.data, storage_bytes(matrix.type, matrix.cols), matrix.rows, matrix.row_stride};
 }
 
-Lookahead memory_of(const ConstView& matrix) {
-  const bool lies_across = matrix.col_stride != matrix.unit_bytes() && bit_width(matrix.type) > 4;
-  const Lookahead rows = rows_of(lies_across ? matrix.transposed() : matrix);
+PrefetchRange memory_of(const ConstView& matrix) {
+  const bool is_transposed = matrix.col_stride != matrix.unit_bytes() && bit_width(matrix.type) > 4;
+  const PrefetchRange rows = rows_of(is_transposed ? matrix.transposed() : matrix);
   if (rows.row_stride < 0 || rows.row_stride > rows.row_bytes + kCacheLine) return rows;
   return {rows.data, (rows.rows - 1) * rows.row_stride + rows.row_bytes};
 }
 
-Lookahead memory_of_stack(const ConstView& stack) {
-  const Lookahead first = memory_of(stack);
+PrefetchRange memory_of_stack(const ConstView& stack) {
+  const PrefetchRange first = memory_of(stack);
   if (first.rows != 1 || first.row_bytes != stack.group_stride) return {};
   return {first.data, stack.groups * first.row_bytes};
 }

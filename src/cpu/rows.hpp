@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernel_table.hpp"
 #include "cubemm/core/buffer.hpp"
 
 namespace cubemm::cpu {
@@ -21,9 +21,9 @@ void for_each_chunk(Region all, const Visit& visit) {
   }
 }
 
-/// RowKernels::read, then the pairing's rounding.
-void read_activations(const RowKernels& kernels, const Pairing& pairing, const Operand& source,
-                      Region region, RowChunk& chunk);
+/// RowKernels::read, then the formats's rounding.
+void read_activations(const RowKernels& kernels, const OperandFormats& formats,
+                      const Operand& source, Region region, RowChunk& chunk);
 
 /// Widens a matrix of floats into contiguous rows. int32 stays as it is.
 void read_floats(const RowKernels& kernels, const ConstView& matrix, float* values);
@@ -35,12 +35,12 @@ const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer&
 void write_totals(const RowKernels& kernels, const StoreJob& job);
 
 /// The rows of a matrix, or nothing if they are not contiguous.
-Lookahead rows_of(const ConstView& matrix);
+PrefetchRange rows_of(const ConstView& matrix);
 
 /// The memory under a matrix in the order of its addresses, or nothing if it is scattered.
-Lookahead memory_of(const ConstView& matrix);
+PrefetchRange memory_of(const ConstView& matrix);
 
 /// The memory under a stack, or nothing unless it is one run.
-Lookahead memory_of_stack(const ConstView& stack);
+PrefetchRange memory_of_stack(const ConstView& stack);
 
 }  // namespace cubemm::cpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/dense_walk.hpp"
-#include "cpu/staged_rows.hpp"
+#include "cpu/engine/activations.hpp"
 
 namespace cubemm::cpu {
 
@@ -19,8 +19,8 @@ class Upcoming {
   /// The next weights and then the next activations, after this window of `a` times `weights`. It
   /// lasts until the next call.
   template <class Walk>
-  Lookahead after(const Walk& walk, const Route& route, RowAccess access, const Operand& a,
-                  const Operand& weights, Window window) {
+  PrefetchRange after(const Walk& walk, const KernelChoice& choice, RowAccess access,
+                      const Operand& a, const Operand& weights, Window window) {
     const int64_t end = window.first + window.length;
     const bool is_last = end == a.k();
     if (is_last && !has_tile_) return {};
@@ -34,9 +34,9 @@ class Upcoming {
     const Operand& next_weights = is_last ? weights_ : weights;
     const bool stay_cached = is_last && next_weights == weights &&
                              (weights.rows() <= kPanelWidth || packs_whole(weights, a.rows()));
-    const Lookahead first = stay_cached ? Lookahead{} : walk.stretch_at(next_weights, 0, k);
+    const PrefetchRange first = stay_cached ? PrefetchRange{} : walk.stretch_at(next_weights, 0, k);
     if (next_a.row_index != nullptr || (is_last && next_a == a) ||
-        stays_in_place(route, access, next_a, window)) {
+        stays_in_place(choice, access, next_a, window)) {
       return first;
     }
     const int64_t length = std::min(window.length, next_a.k() - k);
@@ -44,7 +44,7 @@ class Upcoming {
   }
 
  private:
-  Lookahead both(Lookahead weights, const Lookahead& rows) {
+  PrefetchRange both(PrefetchRange weights, const PrefetchRange& rows) {
     constexpr double kMostBytes = 256 * kKiB;  // more would push the current tile out of L2
     if (rows.bytes() == 0) return weights;
     const auto bytes = static_cast<double>(rows.bytes());
@@ -57,7 +57,7 @@ class Upcoming {
   bool has_tile_ = false;
   Operand a_;
   Operand weights_;
-  Lookahead rows_;
+  PrefetchRange rows_;
 };
 
 }  // namespace cubemm::cpu

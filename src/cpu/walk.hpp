@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cpu/route.hpp"
+#include "cpu/plan/kernel_choice.hpp"
 #include "cpu/rows.hpp"
 #include "cubemm/core/buffer.hpp"
 #include "cubemm/cpu/engine.hpp"
@@ -25,7 +25,7 @@ inline bool has_contiguous_rows(const Operand& weights) {
 }
 
 /// Whether consecutive rows, and not consecutive k, are neighbours in memory.
-inline bool lies_across(const Operand& weights) {
+inline bool is_transposed(const Operand& weights) {
   const ConstView& view = weights.elements;
   return !weights.packed && view.row_stride == view.unit_bytes() &&
          view.col_stride != view.unit_bytes();
@@ -41,7 +41,7 @@ inline int64_t even_cut(int64_t extent, int64_t limit, int64_t unit) {
 /// With a short K, one panel would be too little to fetch ahead and to call a kernel for.
 inline int64_t panels_width(const Operand& weights, Window window) {
   constexpr int64_t kLeastBytes = 16 * kKiB;
-  if (window.length != weights.k() || lies_across(weights)) return kPanelWidth;
+  if (window.length != weights.k() || is_transposed(weights)) return kPanelWidth;
   const int64_t bytes =
       kPanelWidth * storage_bytes(weights.type(), round_up(window.length, kMxBlock));
   return kPanelWidth * std::max<int64_t>(kLeastBytes / bytes, 1);
@@ -53,7 +53,8 @@ inline double packing_share(int64_t rows) {
 }
 
 /// The memory under some columns and K of the weights, as far as they exist.
-inline Lookahead memory_under(const Operand& weights, int64_t col, int64_t columns, Window run) {
+inline PrefetchRange memory_under(const Operand& weights, int64_t col, int64_t columns,
+                                  Window run) {
   const int64_t depth = std::min(run.length, weights.k() - run.first);
   if (depth <= 0) return {};
   if (!weights.packed) {
@@ -85,10 +86,10 @@ struct WalkJob {
   Activations a;
   float* totals;  // of the lead's first column
   int64_t totals_stride;
-  Lookahead after{};   // to fetch during the last stretch
-  Lookahead output{};  // each column's during its last stretch
-  View out{};          // takes the finished totals of its columns, which need no epilogue
-  float factor = 1;    // multiplies the finished totals
+  PrefetchRange after{};   // to fetch during the last stretch
+  PrefetchRange output{};  // each column's during its last stretch
+  View out{};              // takes the finished totals of its columns, which need no epilogue
+  float factor = 1;        // multiplies the finished totals
   uint8_t* column_scales = nullptr;  // with MX weights: raised to each column's largest scale
   // With dense weights:
   int64_t groups = 1;
@@ -99,8 +100,8 @@ struct Stretch {
   int64_t col;
   int64_t columns;
   Window run;
-  Lookahead ahead{};
-  Lookahead output{};
+  PrefetchRange ahead{};
+  PrefetchRange output{};
 };
 
 /// Visits stretches of this width and depth along K first, and tells each what to fetch. With
@@ -134,14 +135,14 @@ void for_each_stretch(const WalkJob& job, int64_t width, int64_t depth, Window w
 
 /// Adds a stretch into the job's totals. The caller moves `a` on to the stretch's K.
 inline MultiplyJob multiplication_of(const WalkJob& job, const Stretch& stretch, int64_t rows,
-                                     const Panel& panel, const Lookahead& ahead) {
+                                     const Panel& panel, const PrefetchRange& ahead) {
   const SumRows totals{reinterpret_cast<uint8_t*>(job.totals + stretch.col),
                        job.totals_stride * int64_t{sizeof(float)}};
   MultiplyJob part{job.a,
                    panel,
                    rows,
                    stretch.run.length,
-                   stretch.col == 0 ? lead_of(*job.weights) & -kStripWidth : 0,
+                   stretch.col == 0 ? lead_of(*job.weights) & -kLineColumns : 0,
                    stretch.columns,
                    totals,
                    stretch.run.first > 0,

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "cubemm/cube/buffer_plan.hpp"
-#include "cubemm/launch/exact_operands.hpp"
+#include "cubemm/ascend/components/exact_operands.hpp"
+#include "cubemm/ascend/model/buffer_plan.hpp"
 #include "exact_problem.hpp"
 
 namespace cubemm::test {

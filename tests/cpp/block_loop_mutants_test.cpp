@@ -3,9 +3,9 @@
 
 #include <map>
 
-#include "cubemm/cube/engine.hpp"
-#include "cubemm/launch/context.hpp"
-#include "cubemm/launch/exact_operands.hpp"
+#include "cubemm/ascend/components/block_context.hpp"
+#include "cubemm/ascend/components/exact_operands.hpp"
+#include "cubemm/ascend/model/engine.hpp"
 
 namespace cubemm::cube {
 namespace {

@@ -3,10 +3,10 @@
 
 #include <cmath>
 
-#include "cubemm/cube/engine.hpp"
-#include "cubemm/launch/context.hpp"
-#include "cubemm/launch/cube_launch.hpp"
-#include "cubemm/tensor/tensor.hpp"
+#include "cubemm/ascend/components/block_context.hpp"
+#include "cubemm/ascend/components/cube_launch.hpp"
+#include "cubemm/ascend/model/engine.hpp"
+#include "cubemm/ascend/tensor/tensor.hpp"
 
 namespace cubemm::cube {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <random>
 
-#include "cubemm/launch/context.hpp"
-#include "cubemm/launch/exact_operands.hpp"
-#include "cubemm/plan/cube_planner.hpp"
+#include "cubemm/ascend/components/block_context.hpp"
+#include "cubemm/ascend/components/exact_operands.hpp"
+#include "cubemm/ascend/plan/cube_planner.hpp"
 
 namespace cubemm::test {
 namespace {

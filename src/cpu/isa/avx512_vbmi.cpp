@@ -1,7 +1,7 @@
-#include "cpu/simd/family.hpp"
+#include "cpu/kernels/make_kernel.hpp"
 
 namespace cubemm::cpu {
 
-extern constinit const Family kVbmiInt8 = vector_family<Int8Dot>("avx512_vbmi_int8");
+extern constinit const Kernel kVbmiInt8 = make_kernel<Int8Dot>("avx512_vbmi_int8");
 
 }  // namespace cubemm::cpu

@@ -1,8 +1,8 @@
-#include "cpu/simd/family.hpp"
+#include "cpu/kernels/make_kernel.hpp"
 
 namespace cubemm::cpu {
 
-extern constinit const Family kVnniDenseInt8 = vector_family<QuadDot>("avx512_vnni_dense_int8");
-extern constinit const Family kVnniInt8 = vector_family<Int8Dot>("avx512_vnni_int8");
+extern constinit const Kernel kVnniDenseInt8 = make_kernel<QuadDot>("avx512_vnni_dense_int8");
+extern constinit const Kernel kVnniInt8 = make_kernel<Int8Dot>("avx512_vnni_int8");
 
 }  // namespace cubemm::cpu

@@ -1,10 +1,10 @@
-#include "cpu/simd/family.hpp"
-#include "cpu/simd/row_kernels.hpp"
+#include "cpu/kernels/make_kernel.hpp"
+#include "cpu/kernels/row_kernels.hpp"
 
 namespace cubemm::cpu {
 
 extern constinit const RowKernels kPortableRows = row_kernels();
-extern constinit const Family kPortableFp32 = vector_family<Fp32Dot>("portable_fp32");
-extern constinit const Family kPortableDenseInt8 = vector_family<Int16Dot>("portable_int16");
+extern constinit const Kernel kPortableFp32 = make_kernel<Fp32Dot>("portable_fp32");
+extern constinit const Kernel kPortableDenseInt8 = make_kernel<Int16Dot>("portable_int16");
 
 }  // namespace cubemm::cpu

@@ -1,0 +1,86 @@
+#include "ops/checks.hpp"
+
+#include <string>
+
+#include "cubemm/core/error.hpp"
+#include "ops/overlap.hpp"
+
+namespace cubemm {
+
+namespace {
+
+/// Of the axes that step, the outermost first.
+std::string strides_text(const View& out, std::span<const BatchAxis> outer) {
+  std::string text;
+  const auto prepend = [&](int64_t count, int64_t stride) {
+    if (count > 1) text = std::to_string(stride) + (text.empty() ? "" : ", ") + text;
+  };
+  prepend(out.cols, out.col_stride);
+  prepend(out.rows, out.row_stride);
+  prepend(out.groups, out.group_stride);
+  for (const BatchAxis& axis : outer) prepend(axis.count, axis.c_stride);
+  return text;
+}
+
+}  // namespace
+
+void check_float(std::string_view name, const ConstView& view) {
+  if (is_float(view.type)) return;
+  fail<TypeError>(name, " is ", name_of(view.type), "; expected float32, float16 or bfloat16");
+}
+
+void check_mx(std::string_view name, DType type) {
+  if (!is_mx(type)) fail<TypeError>(name, " is ", name_of(type), "; expected an MX format");
+}
+
+void check_unpacked(std::string_view name, const Operand& operand) {
+  if (operand.packed) fail<TypeError>(name, " is packed; expected an unpacked tensor");
+  check_operand(name, operand);
+}
+
+void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
+                std::string_view along) {
+  if (std::ssize(ends) != groups) {
+    fail("offs has ", ends.size(), " entries; expected ", groups, ", one for each group");
+  }
+  int64_t previous = 0;
+  for (size_t group = 0; group < ends.size(); previous = ends[group++]) {
+    if (ends[group] < previous || ends[group] > extent) {
+      fail("offs[", group, "] is ", ends[group], "; expected ", previous, " to ", extent,
+           ", since ends rise and stay within ", along);
+    }
+  }
+}
+
+void check_output(std::string_view name, const View& out, int64_t groups, int64_t rows,
+                  int64_t cols, std::span<const BatchAxis> outer) {
+  check_shape(name, out, groups, rows, cols);
+  if (outer.size() > kMaxBatchAxes) {
+    fail("the batch has ", outer.size(), " outer axes; expected at most ", kMaxBatchAxes);
+  }
+  int64_t matrices = std::max<int64_t>(groups, 1);
+  for (const BatchAxis& axis : outer) {
+    check_size(name, axis.count, matrices, std::max<int64_t>(rows * cols, 1));
+    matrices *= axis.count;
+  }
+  if (matrices > 0 && overlaps_itself(out, outer)) {
+    fail(name, " has strides of ", strides_text(out, outer),
+         " bytes; expected strides that keep its elements apart");
+  }
+}
+
+void check_contiguous_rows(std::string_view name, const View& out) {
+  if (out.empty()) return;
+  if ((out.col_stride != out.unit_bytes() && out.units_per_row() > 1) || overlaps_itself(out)) {
+    fail(name, " has strides of ", out.row_stride, " and ", out.col_stride,
+         " bytes; expected separate, contiguous rows");
+  }
+}
+
+void check_apart(std::string_view name, const ConstView& out, const ConstView& other) {
+  if (extent_of(out).overlaps(extent_of(other))) {
+    fail(name, " overlaps another argument; expected memory of its own");
+  }
+}
+
+}  // namespace cubemm

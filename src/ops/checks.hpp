@@ -1,0 +1,38 @@
+// Argument checks that the operations share. Each names the argument, its value and what it needs.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "cubemm/core/limits.hpp"
+#include "cubemm/core/product.hpp"
+#include "cubemm/core/shape.hpp"
+#include "cubemm/ops/output.hpp"
+
+namespace cubemm {
+
+void check_float(std::string_view name, const ConstView& view);
+void check_mx(std::string_view name, DType type);
+void check_unpacked(std::string_view name, const Operand& operand);
+
+void check_activations(std::optional<DType> activations);
+
+/// `ends` has one entry for each group, and rises to at most `extent`, which `along` describes.
+void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
+                std::string_view along);
+
+void check_contiguous_rows(std::string_view name, const View& out);
+void check_apart(std::string_view name, const ConstView& out, const ConstView& other);
+
+struct OperandNames {
+  const char* a;
+  const char* b;
+  const char* c;
+};
+void check_types(const OperandNames& names, const Product& product,
+                 std::optional<DType> activations);
+
+/// Refuses int8 products that could wrap, whatever their values.
+void check_fits_int32(const Product& product, std::span<const BatchAxis> outer = {});
+
+}  // namespace cubemm
