@@ -35,6 +35,10 @@ target_include_directories(
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(cubemm_cpu PRIVATE OpenMP::OpenMP_CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND avx2 IN_LIST CUBEMM_ISAS)
+  # GCC clears large structs with `rep stos`, whose start-up time shows in short calls.
+  target_compile_options(cubemm_cpu PRIVATE -mmemset-strategy=vector_loop:512:noalign,libcall:-1:noalign)
+endif()
 
 file(GLOB_RECURSE ascend_sources CONFIGURE_DEPENDS src/ascend/*.cpp)
 add_library(cubemm_ascend STATIC ${ascend_sources})

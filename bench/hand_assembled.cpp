@@ -3,13 +3,15 @@
 #include <chrono>
 #include <cstdio>
 #include <cubemm/ascend.hpp>
-#include <cubemm/cpu/planner.hpp>
 #include <cubemm/cubemm.hpp>
+#include <cubemm/schedule/tile_queue.hpp>
 #include <numeric>
 #include <random>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "cpu/engine/launch.hpp"
 
 namespace {
 
@@ -62,24 +64,21 @@ std::vector<T> random_values(int64_t count, int least, int most) {
 
 template <uint64_t kFullLoad, class TensorA, class TensorB>
 void dense_kernel(const TensorA& a, const TensorB& b, const Tensor<float, ND>& c,
-                  const cubemm::cpu::BatchedPlan& plan) {
+                  const cubemm::cpu::BatchPlan& plan, cubemm::cpu::SumOrder order) {
   using T = typename TensorA::Element;
   using BlockMmad = Block::BlockMmad<MatmulMultiBlockBasic<kFullLoad>, T, ND, T,
                                      typename TensorB::LayoutPtn, float, ND, float, ND>;
   const int64_t k = Get<1>(a.GetShape());
   const auto shape = MakeShape(Get<0>(c.GetShape()), Get<1>(c.GetShape()), k, 1);
-  const auto& sizes = plan.tiling.scheduler;
-  const Block::BlockSchedulerMatmulBasic<> shared(shape, 0, 1, sizes);
+  const cubemm::cpu::TileShape& sizes = plan.product.tile;
+  const auto m = static_cast<uint32_t>(sizes.mc), n = static_cast<uint32_t>(sizes.columns);
+  const auto window = static_cast<uint32_t>(sizes.a_window);
+  const auto shared = cubemm::row_by_row(shape, m, n);
   cubemm::TileQueue queue(shared, plan.workers);
   const auto kernel = [&] {
     auto scheduler = shared;
     BlockMmad block;
-    block.Init(shape, {.ml1 = sizes.mL1,
-                       .nl1 = sizes.nL1,
-                       .kl1 = sizes.kL1,
-                       .ml0 = sizes.baseM,
-                       .nl0 = sizes.baseN,
-                       .kl0 = sizes.baseK});
+    block.Init(shape, {.ml1 = m, .nl1 = n, .kl1 = window, .ml0 = m, .nl0 = n, .kl0 = window});
     while (const auto claimed = queue.claim(static_cast<int>(GetBlockIdx()))) {
       const auto tile = scheduler.GetBlockShape(claimed->begin);
       const auto [row, col, source_row, batch] = scheduler.GetBlockCoord(claimed->begin);
@@ -88,7 +87,7 @@ void dense_kernel(const TensorA& a, const TensorB& b, const Tensor<float, ND>& c
             c.Slice({row, col}, {rows, cols}), tile);
     }
   };
-  cubemm::cpu::launch_kernel(plan.workers, std::cref(kernel), plan.order);
+  cubemm::cpu::launch_kernel(plan.workers, std::cref(kernel), order);
 }
 
 template <class T, class PtnB>
@@ -108,16 +107,16 @@ void compare_dense(int64_t m, int64_t n, int64_t k,
       name, c, [&] { cubemm::matmul(a_view, b_view, view(c.data(), m, n)); },
       [&] {
         const auto plan =
-            cubemm::cpu::plan_batched({a_view, b_view.transposed(), {}, view(c.data(), m, n)}, 1,
-                                      cubemm::cpu::Machine::current(), order);
+            cubemm::cpu::plan_batch({a_view, b_view.transposed(), {}, view(c.data(), m, n)}, 1,
+                                    cubemm::cpu::Machine(), order);
         using TensorA = Tensor<T, ND>;
         using TensorB = Tensor<T, PtnB>;
         constexpr std::array kKernels{dense_kernel<0, TensorA, TensorB>,
                                       dense_kernel<A_FULL_LOAD_MODE, TensorA, TensorB>,
                                       dense_kernel<B_FULL_LOAD_MODE, TensorA, TensorB>};
-        const auto kernel = kKernels[static_cast<size_t>(plan.tiling.full_load)];
+        const auto kernel = kKernels[static_cast<size_t>(plan.product.tile.full_load)];
         kernel(MakeTensor(a.data(), MakeLayout(m, k)), MakeTensor(b.data(), MakeLayout<PtnB>(k, n)),
-               MakeTensor(c.data(), MakeLayout(m, n)), plan);
+               MakeTensor(c.data(), MakeLayout(m, n)), plan, order);
       });
 }
 
@@ -133,11 +132,8 @@ auto tensor_of(const cubemm::ConstView& matrix, int64_t rows, int64_t cols) {
 void mx_kernel(std::span<const cubemm::Product> groups) {
   using BlockMmad = Block::BlockMmad<GroupedMatmulWithScaleMx<A_FULL_LOAD_MODE>, Fp4, ND, Fp4, DN,
                                      float, ND, float, ND>;
-  const auto plan = cubemm::cpu::plan(groups, std::nullopt, cubemm::cpu::Machine::current());
-  Block::BlockSchedulerGroupedMatmul scheduler;
-  for (size_t group = 0; group < groups.size(); ++group) {
-    scheduler.AddGroup({groups[group].m(), kN, kK}, plan.tilings[group].scheduler);
-  }
+  const auto plan = cubemm::cpu::plan_groups(groups, std::nullopt, cubemm::cpu::Machine());
+  const Block::BlockSchedulerGroupedMatmul scheduler = cubemm::cpu::schedule(groups, plan);
   cubemm::TileQueue queue(scheduler, plan.workers);
   cubemm::cpu::launch_kernel(plan.workers, [&] {
     BlockMmad block;
@@ -149,12 +145,10 @@ void mx_kernel(std::span<const cubemm::Product> groups) {
       const int64_t index = tile->group;
       const cubemm::Product& group = groups[index];
       const int64_t m = group.m();
-      const auto& [base, l1, is_bias, ping_pong] = plan.tilings[index].block;
-      block.Init({m, kN, kK, 0}, {{base.m, base.n, base.k, 0},
-                                  {static_cast<uint64_t>(l1.kAL1), static_cast<uint64_t>(l1.kBL1),
-                                   static_cast<uint64_t>(l1.scaleKL1)},
-                                  is_bias,
-                                  ping_pong});
+      const cubemm::cpu::TileShape& sizes = plan.products[index].tile;
+      const auto window = static_cast<uint64_t>(sizes.a_window);
+      block.Init({m, kN, kK, 0},
+                 {{sizes.mc, sizes.columns, sizes.a_window, 0}, {window, window, window}});
       const auto a = tensor_of<ND, Fp4>(group.a.elements, m, kK);
       const auto scale_a = tensor_of<ND, fp8_e8m0_t>(group.a.scales, m, kScales);
       const auto c = MakeTensor<float>(group.c.data, MakeLayout(m, kN));

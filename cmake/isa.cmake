@@ -24,6 +24,7 @@ add_library(cubemm_isa OBJECT)
 foreach(isa IN LISTS CUBEMM_ISAS)
   target_sources(cubemm_isa PRIVATE src/cpu/isa/${isa}.cpp)
   # Optimised in every build type, so that no shared inline function is emitted with these flags.
+  # A short loop that straddles a cache line can run at half speed, so loops are aligned.
   set_source_files_properties(src/cpu/isa/${isa}.cpp PROPERTIES COMPILE_OPTIONS
-                                                                "-O2;${flags_${isa}}")
+                                                                "-O2;-falign-loops=32;${flags_${isa}}")
 endforeach()

@@ -4,6 +4,7 @@
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/executor.hpp"
 #include "cubemm/core/limits.hpp"
+#include "cubemm/cpu/context.hpp"
 #include "cubemm/cpu/isa.hpp"
 #include "cubemm/ops/linear.hpp"
 #include "cubemm/ops/matmul.hpp"

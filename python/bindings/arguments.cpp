@@ -9,27 +9,9 @@ namespace cubemm::python {
 
 namespace {
 
-std::vector<int64_t> import_integers(const char* name, nb::handle object) {
-  if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object) &&
-      !PyRange_Check(object.ptr())) {
-    Array array(name, object);
-    array.require_rank(1, 1);
-    return array.integers();
-  }
-  std::vector<int64_t> values;
-  for (const nb::handle item : object) {
-    if (PyIndex_Check(item.ptr()) == 0 || PyBool_Check(item.ptr())) {
-      fail<TypeError>(name, " holds a ", class_of(item), "; expected integers");
-    }
-    values.push_back(PyNumber_AsSsize_t(item.ptr(), nullptr));  // saturates
-    if (PyErr_Occurred() != nullptr) throw nb::python_error();
-  }
-  return values;
-}
-
 DType result_type(TypeName out_dtype, DType input) {
   if (!out_dtype)
-    return input == DType::kInt8 ? DType::kInt32 : is_mx(input) ? DType::kFloat32 : input;
+    return input == DType::kInt8 ? DType::kInt32 : has_scales(input) ? DType::kFloat32 : input;
   const DType type = parse_type("out_dtype", *out_dtype);
   if (!is_float(type) && (type != DType::kInt32 || input != DType::kInt8)) {
     fail<TypeError>("out_dtype is ", *out_dtype,
@@ -54,22 +36,39 @@ size_t parse_word(const char* name, nb::handle object,
 }
 
 DType parse_type(const char* name, std::string_view text, bool or_mx) {
-  for (int index = or_mx ? 0 : static_cast<int>(DType::kFloat32); index < kDTypeCount; ++index) {
-    if (text == name_of(static_cast<DType>(index))) return static_cast<DType>(index);
-  }
+  const std::optional<DType> type = find_type(text);
+  if (type && (is_dense(*type) || (or_mx && !is_gguf(*type)))) return *type;
   fail<TypeError>(name, " is ", text, "; expected float32, float16 or bfloat16",
                   or_mx ? ", int8 or an MX format" : ", or int32 for int8 operands");
 }
 
 std::optional<DType> parse_activations(nb::handle activations) {
   if (activations.is_none()) return std::nullopt;
-  return parse_format("activations", activations, /*or_int8=*/true);
+  return parse_format("activations", activations, is_mx, /*or_int8=*/true);
 }
 
 Epilogue parse_epilogue(nb::handle activation) {
   if (activation.is_none()) return {};
   constexpr std::array kActivations{Activation::kRelu, Activation::kGelu, Activation::kSilu};
   return {kActivations.at(parse_word("activation", activation, {"relu", "gelu", "silu"}))};
+}
+
+std::vector<int64_t> import_integers(const char* name, nb::handle object) {
+  if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object) &&
+      !PyRange_Check(object.ptr())) {
+    Array array(name, object);
+    array.require_rank(1, 1);
+    return array.integers();
+  }
+  std::vector<int64_t> values;
+  for (const nb::handle item : object) {
+    if (PyIndex_Check(item.ptr()) == 0 || PyBool_Check(item.ptr())) {
+      fail<TypeError>(name, " holds a ", class_of(item), "; expected integers");
+    }
+    values.push_back(PyNumber_AsSsize_t(item.ptr(), nullptr));  // saturates
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  }
+  return values;
 }
 
 std::vector<int64_t> import_ends(nb::handle offs, nb::handle sizes, int64_t groups,

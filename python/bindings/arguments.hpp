@@ -20,6 +20,9 @@ DType parse_type(const char* name, std::string_view text, bool or_mx = false);
 std::optional<DType> parse_activations(nb::handle activations);
 Epilogue parse_epilogue(nb::handle activation);
 
+/// A list, a tuple, a range, or an array with one axis.
+std::vector<int64_t> import_integers(const char* name, nb::handle object);
+
 /// Exactly one of `offs` and `sizes` is given. Sizes add up to at most `extent`, and there are
 /// `groups` of them unless that is negative.
 std::vector<int64_t> import_ends(nb::handle offs, nb::handle sizes, int64_t groups, int64_t extent);

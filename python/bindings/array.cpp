@@ -59,10 +59,9 @@ const Torch* torch() {
               keep(module.attr("autograd").attr("graph").attr("increment_version")),
               keep(tensor.attr("new_empty")),
               {}};
-  for (int index = 0; index < kDTypeCount; ++index) {
-    const auto type = static_cast<DType>(index);
-    found.empty.at(index) =
-        empty(type <= DType::kE8M0 ? "uint8" : std::string(name_of(type)).c_str());
+  for (const Format& format : kFormatTable) {
+    found.empty.at(static_cast<size_t>(format.type)) =
+        empty(is_dense(format.type) ? format.name : "uint8");
   }
   api = found;  // only now, since other threads run while PyTorch allocates
   return &api;

@@ -28,6 +28,11 @@ struct Dims {
   bool operator==(const Dims&) const = default;
 };
 
+/// Whether NumPy and PyTorch have this type, under the same name.
+constexpr bool is_dense(DType type) {
+  return is_float(type) || type == DType::kInt8 || type == DType::kInt32;
+}
+
 enum class Library : uint8_t { kNumpy, kTorch };
 
 /// How an array's leading axes become a view's groups and rows.
@@ -40,7 +45,7 @@ class Array {
  public:
   /// Throws TypeError unless `object` is an array in CPU memory. `name` must outlive the Array.
   Array(const char* name, nb::handle object);
-  /// Uninitialised. uint8 stands in for MX elements and scales.
+  /// Uninitialised. uint8 stands in for every type that is not dense.
   static Array allocate(Library library, const Dims& shape, DType type);
 
   const nb::object& object() const { return object_; }

@@ -5,7 +5,7 @@
 
 #include "arguments.hpp"
 #include "bindings.hpp"
-#include "cubemm/ascend/plan/cube_planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::python {
 
@@ -114,7 +114,7 @@ nb::list tiles_of(const cube::Plan& plan) {
   const ProblemSchedule schedule(plan.problem, plan.params, plan.chip.cores);
   nb::list tiles;
   for (int64_t tile = 0; tile < schedule.size(); ++tile) {
-    const auto [index, region] = schedule[tile];
+    const auto [index, region] = schedule.locate(tile);
     tiles.append(nb::make_tuple(index, region.row, region.col, region.rows, region.cols));
   }
   return tiles;

@@ -5,27 +5,36 @@
 
 #include <chrono>
 #include <limits>
+#include <optional>
 
 namespace cubemm::python {
 
 /// While the benchmark sets this, library calls add their seconds to it.
 inline thread_local double* stopwatch = nullptr;
 
-/// Lets other Python threads run during `call`, unless its `work` is too few multiply-adds for
-/// that to pay.
-template <class Call>
-void call_library(const Call& call, double work = std::numeric_limits<double>::infinity()) {
-  const auto timed = [&] {
-    if (stopwatch == nullptr) [[likely]]
-      return call();
-    const auto start = std::chrono::steady_clock::now();
-    call();
-    *stopwatch += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  };
-  constexpr double kLeastWork = 1e5;
-  if (work < kLeastWork) return timed();
-  const nanobind::gil_scoped_release release;
-  timed();
-}
+/// Covers a block that calls the library, times it for the benchmark, and lets other Python threads
+/// run meanwhile. So the block must touch no Python object.
+class LibraryCall {
+ public:
+  /// Keeps the GIL if `work` is too few multiply-adds for releasing it to pay.
+  explicit LibraryCall(double work = std::numeric_limits<double>::infinity()) {
+    if (work >= kLeastWork) release_.emplace();
+    if (seconds_ != nullptr) start_ = Clock::now();
+  }
+  ~LibraryCall() {
+    if (seconds_ == nullptr) return;
+    *seconds_ += std::chrono::duration<double>(Clock::now() - start_).count();
+  }
+  LibraryCall(const LibraryCall&) = delete;
+  LibraryCall& operator=(const LibraryCall&) = delete;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr double kLeastWork = 1e5;
+
+  std::optional<nanobind::gil_scoped_release> release_;
+  double* seconds_ = stopwatch;
+  Clock::time_point start_;
+};
 
 }  // namespace cubemm::python

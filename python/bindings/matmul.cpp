@@ -101,10 +101,11 @@ nb::object call_matmul(nb::handle a_object, nb::handle b_object, nb::handle bias
   Stack c(output.array(), has_rows, has_cols);
   std::array<BatchAxis, kMaxRank> axes;
   const std::span<const BatchAxis> outer = fold_batch(a, b, c, axes);
-  call_library(
-      [&] { matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer}); },
-      static_cast<double>(count_of(outer) * c.matrix.groups * c.matrix.rows * c.matrix.cols) *
-          static_cast<double>(a.matrix.cols + 1));
+  const int64_t outputs = count_of(outer) * c.matrix.groups * c.matrix.rows * c.matrix.cols;
+  {
+    const LibraryCall scope(static_cast<double>(outputs) * static_cast<double>(a.matrix.cols + 1));
+    matmul(a.matrix, b.matrix, c.matrix, {bias.view(), epilogue, outer});
+  }
   const bool is_scalar = shape.rank == 0 && out.is_none() && a_array.library() == Library::kNumpy;
   return is_scalar ? nb::object(output.finish()[nb::tuple()]) : output.finish();
 }
@@ -121,7 +122,10 @@ nb::object call_grouped_matmul(nb::handle a_object, nb::handle b_object, nb::han
   const Output output(out, out_dtype, {{std::ssize(ends), a.rows, b.cols}, 3}, a.type,
                       a_array.library());
   const View c = Array(output.array()).view(output.type(), Fold::kStack);
-  call_library([&] { grouped_matmul(a, b, ends, c); });
+  {
+    const LibraryCall scope;
+    grouped_matmul(a, b, ends, c);
+  }
   return output.finish();
 }
 

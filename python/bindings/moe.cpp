@@ -1,5 +1,6 @@
 #include "cubemm/ops/moe.hpp"
 
+#include <algorithm>
 #include <memory>
 
 #include "arguments.hpp"
@@ -12,31 +13,99 @@ namespace cubemm::python {
 
 namespace {
 
+/// The places in cubemm.MoE's tuple, which is also its stored form. The last two are there only
+/// when gate and up are apart, and then the first weights and their bias are the gate's.
+constexpr size_t kFirst = 0, kDown = 1, kFirstBias = 2, kDownBias = 3;
+constexpr size_t kActivation = 4, kLimit = 5, kActivations = 6;
+constexpr size_t kUp = 7, kUpBias = 8;
+
 Gating parse_gating(nb::handle activation) {
-  constexpr std::array kGatings{Gating::kSwiGlu, Gating::kGptOss};
-  return kGatings.at(parse_word("activation", activation, {"swiglu", "gpt_oss"}));
+  constexpr std::array kGatings{Gating::kSwiGlu, Gating::kGptOss, Gating::kGeGlu,
+                                Gating::kSquaredRelu};
+  return kGatings.at(parse_word("activation", activation, {"swiglu", "gpt_oss", "geglu", "relu2"}));
 }
 
-ExpertWeights experts_of(const ImportedGroups& imported) {
-  if (imported.is_list) return imported.operands;
-  return imported.operands.front();
+/// One weight of every expert, and its bias. The layer's tuple keeps the two objects alive.
+class Projection {
+ public:
+  Projection(const char* name, nb::handle weights, const char* bias_name, nb::handle bias)
+      : name_(name),
+        bias_name_(bias_name),
+        weights_object_(weights),
+        bias_object_(bias),
+        weights_(name, weights),
+        bias_(import_bias()) {}
+
+  ExpertWeights weights() const {
+    if (weights_.is_list) return weights_.operands;
+    return weights_.operands.front();
+  }
+  const std::optional<ConstView>& bias() const { return bias_.view(); }
+
+  bool is_current(std::span<const int64_t> ids) const {
+    return weights_.is_current(name_, weights_object_, ids) && import_bias().view() == bias();
+  }
+
+  int traverse(visitproc visit, void* arg) const {
+    Py_VISIT(bias_.owner().ptr());
+    for (const auto& [data, scales] : weights_.owners) {
+      Py_VISIT(data.ptr());
+      Py_VISIT(scales.ptr());
+    }
+    return 0;
+  }
+
+ private:
+  Bias import_bias() const { return {bias_name_, bias_object_, weights_.shape.without_last()}; }
+
+  const char* name_;
+  const char* bias_name_;
+  nb::handle weights_object_;
+  nb::handle bias_object_;
+  ImportedGroups weights_;
+  Bias bias_;
+};
+
+/// gate_up and down; or gate, up and down.
+std::vector<Projection> import_projections(const nb::tuple& arguments) {
+  std::vector<Projection> projections;
+  projections.reserve(3);
+  const auto add = [&](const char* name, size_t weights, const char* bias_name, size_t bias) {
+    projections.emplace_back(name, arguments[weights], bias_name, arguments[bias]);
+  };
+  if (arguments.size() > kUpBias) {
+    add("gate", kFirst, "gate_bias", kFirstBias);
+    add("up", kUp, "up_bias", kUpBias);
+  } else {
+    add("gate_up", kFirst, "gate_up_bias", kFirstBias);
+  }
+  add("down", kDown, "down_bias", kDownBias);
+  return projections;
 }
 
-/// The layer's arguments, in the order of cubemm.MoE's tuple, imported and checked.
+MoE make_moe(const nb::tuple& arguments, std::span<const Projection> projections) {
+  const Projection& first = projections.front();
+  const Projection& down = projections.back();
+  MoeOptions options{.gating = parse_gating(arguments[kActivation]),
+                     .limit = nb::cast<std::optional<float>>(arguments[kLimit]),
+                     .down_bias = down.bias(),
+                     .activations = parse_activations(arguments[kActivations])};
+  if (projections.size() == 2) {
+    options.gate_up_bias = first.bias();
+    return {first.weights(), down.weights(), options};
+  }
+  const Projection& up = projections[1];
+  options.gate_bias = first.bias();
+  options.up_bias = up.bias();
+  return {first.weights(), up.weights(), down.weights(), options};
+}
+
+/// The layer's arguments, imported and checked.
 struct ImportedLayer {
   explicit ImportedLayer(const nb::tuple& arguments)
-      : gate_up("gate_up", arguments[0]),
-        down("down", arguments[1]),
-        gate_up_bias("gate_up_bias", arguments[2], gate_up.shape.without_last()),
-        down_bias("down_bias", arguments[3], down.shape.without_last()),
-        moe(experts_of(gate_up), experts_of(down),
-            {parse_gating(arguments[4]), nb::cast<std::optional<float>>(arguments[5]),
-             gate_up_bias.view(), down_bias.view(), parse_activations(arguments[6])}) {}
+      : projections(import_projections(arguments)), moe(make_moe(arguments, projections)) {}
 
-  ImportedGroups gate_up;
-  ImportedGroups down;
-  Bias gate_up_bias;
-  Bias down_bias;
+  std::vector<Projection> projections;
   MoE moe;
 };
 
@@ -50,14 +119,8 @@ class Layer {
   /// Shared, since another thread may import the layer again while this one has released the GIL.
   std::shared_ptr<const ImportedLayer> for_experts(std::span<const int64_t> ids) {
     std::shared_ptr<const ImportedLayer> layer = imported_;
-    const bool is_current =
-        layer->gate_up.is_current("gate_up", arguments_[0], ids) &&
-        layer->down.is_current("down", arguments_[1], ids) &&
-        Bias("gate_up_bias", arguments_[2], layer->gate_up.shape.without_last()).view() ==
-            layer->gate_up_bias.view() &&
-        Bias("down_bias", arguments_[3], layer->down.shape.without_last()).view() ==
-            layer->down_bias.view();
-    if (is_current) return layer;
+    const auto is_current = [&](const Projection& part) { return part.is_current(ids); };
+    if (std::ranges::all_of(layer->projections, is_current)) return layer;
     layer = std::make_shared<ImportedLayer>(arguments_);
     imported_ = layer;
     return layer;
@@ -68,15 +131,9 @@ class Layer {
     Py_VISIT(Py_TYPE(self));
     if (!nb::inst_ready(self)) return 0;
     const Layer& layer = *nb::inst_ptr<Layer>(self);
-    const ImportedLayer& imported = *layer.imported_;
     Py_VISIT(layer.arguments_.ptr());
-    Py_VISIT(imported.gate_up_bias.owner().ptr());
-    Py_VISIT(imported.down_bias.owner().ptr());
-    for (const ImportedGroups* groups : {&imported.gate_up, &imported.down}) {
-      for (const auto& [data, scales] : groups->owners) {
-        Py_VISIT(data.ptr());
-        Py_VISIT(scales.ptr());
-      }
+    for (const Projection& projection : layer.imported_->projections) {
+      if (const int stop = projection.traverse(visit, arg)) return stop;
     }
     return 0;
   }
@@ -102,7 +159,10 @@ nb::object call_moe(Layer& layer, nb::handle x_object, nb::handle expert_ids,
   }
   Output output(out, out_dtype, x.shape, x.operand.type(), x.library);
   const View rows = output.rows();
-  call_library([&] { imported->moe(x.operand, ids, weights, rows); });
+  {
+    const LibraryCall scope;
+    imported->moe(x.operand, ids, weights, rows);
+  }
   return output.finish();
 }
 

@@ -11,21 +11,21 @@ namespace {
 
 /// Set once, while cubemm is imported. Interned names make the attribute look-ups quick.
 struct {
-  nb::handle type, data, scales, format, k;
-} mx_tensor;
+  nb::handle mx_type, gguf_type, data, scales, format, k;
+} tensors;
 
-bool is_mx_tensor(nb::handle object) {
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(mx_tensor.type.ptr()));
+bool is_a(nb::handle object, nb::handle type) {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr()));
 }
 
 /// Reads the arrays afresh on each call, because PyTorch may move a tensor's storage.
 ImportedOperand import_mx(const char* name, nb::handle object, Fold fold) {
-  Array data(name, object.attr(mx_tensor.data));
-  Array scales(name, object.attr(mx_tensor.scales));
+  Array data(name, object.attr(tensors.data));
+  Array scales(name, object.attr(tensors.scales));
   data.require_bytes();
   scales.require_bytes();
-  const auto k = nb::cast<int64_t>(object.attr(mx_tensor.k));
-  View elements = data.view(parse_format("format", object.attr(mx_tensor.format)), fold);
+  const auto k = nb::cast<int64_t>(object.attr(tensors.k));
+  View elements = data.view(parse_format("format", object.attr(tensors.format), is_mx), fold);
   data.require_shape(data.shape().with_last(storage_bytes(elements.type, k)));
   elements.cols = k;
   const View scale_codes = scales.view(DType::kE8M0, fold);
@@ -35,35 +35,59 @@ ImportedOperand import_mx(const char* name, nb::handle object, Fold fold) {
           {data.object(), scales.object()}};
 }
 
-}  // namespace
-
-void register_mx_tensor(nb::handle type) {
-  mx_tensor = {type.inc_ref(), PyUnicode_InternFromString("data"),
-               PyUnicode_InternFromString("scales"), PyUnicode_InternFromString("format"),
-               PyUnicode_InternFromString("k")};
+ImportedOperand import_gguf(const char* name, nb::handle object, Fold fold) {
+  Array data(name, object.attr(tensors.data));
+  data.require_bytes();
+  View blocks = data.view(parse_format("format", object.attr(tensors.format), is_gguf), fold);
+  const int64_t block_bytes = storage_bytes(blocks.type, kScaleBlock);
+  if (blocks.cols % block_bytes != 0) {
+    fail(name, " has rows of ", blocks.cols, " bytes; expected a multiple of ", block_bytes);
+  }
+  blocks.cols = blocks.cols / block_bytes * kScaleBlock;
+  return {blocks, data.shape().with_last(blocks.cols), data.library(), {data.object()}};
 }
 
-nb::handle mx_tensor_type() { return mx_tensor.type; }
+}  // namespace
 
-DType parse_format(const char* name, nb::handle text, bool or_int8) {
+void register_tensors(nb::handle mx_tensor, nb::handle gguf_tensor) {
+  tensors = {mx_tensor.inc_ref(),
+             gguf_tensor.inc_ref(),
+             PyUnicode_InternFromString("data"),
+             PyUnicode_InternFromString("scales"),
+             PyUnicode_InternFromString("format"),
+             PyUnicode_InternFromString("k")};
+}
+
+nb::handle mx_tensor_type() { return tensors.mx_type; }
+nb::handle gguf_tensor_type() { return tensors.gguf_type; }
+
+std::optional<DType> find_type(std::string_view name) {
+  for (const Format& format : kFormatTable) {
+    if (name == format.name) return format.type;
+  }
+  return std::nullopt;
+}
+
+DType parse_format(const char* name, nb::handle text, bool (*in_family)(DType), bool or_int8) {
   std::string_view wanted;
   if (!nb::try_cast(text, wanted)) {
     fail<TypeError>(name, " is a ", class_of(text), "; expected a format's name");
   }
   if (or_int8 && wanted == name_of(DType::kInt8)) return DType::kInt8;
-  for (size_t index = 0; index < kMxFormats.size(); ++index) {
-    if (wanted == kMxFormats[index].name) return static_cast<DType>(index);
-  }
+  if (const auto type = find_type(wanted); type && in_family(*type)) return *type;
   std::string names = or_int8 ? "int8" : "";
-  for (const MxFormat& format : kMxFormats)
-    names.append(names.empty() ? "" : ", ").append(format.name);
+  for (const Format& format : kFormatTable) {
+    if (in_family(format.type)) names.append(names.empty() ? "" : ", ").append(format.name);
+  }
   fail(name, " is ", nb::repr(text).c_str(), "; expected one of ", names);
 }
 
 ImportedOperand import_operand(const char* name, nb::handle object, Fold fold) {
   ImportedOperand imported;
-  if (is_mx_tensor(object)) {
+  if (is_a(object, tensors.mx_type)) {
     imported = import_mx(name, object, fold);
+  } else if (is_a(object, tensors.gguf_type)) {
+    imported = import_gguf(name, object, fold);
   } else {
     Array array(name, object);
     imported.operand = array.view(array.dense_type(), fold);

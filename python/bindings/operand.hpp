@@ -1,4 +1,4 @@
-// Python's arrays, MXTensors and packed weights as the library's operands.
+// Python's arrays, MXTensors, GGUFTensors and packed weights as the library's operands.
 #pragma once
 
 #include <memory>
@@ -26,7 +26,7 @@ struct ImportedOperand {
 
 ImportedOperand import_operand(const char* name, nb::handle object, Fold fold);
 
-/// An array, MXTensor or PackedWeight with `least` to `most` axes.
+/// An array, MXTensor, GGUFTensor or PackedWeight with `least` to `most` axes.
 ImportedOperand import_weights(const char* name, nb::handle object, int least, int most);
 
 /// Weights [G, N, K], as one stack or as a list of equal shapes.
@@ -43,11 +43,15 @@ struct ImportedGroups {
   std::vector<std::array<nb::object, 2>> owners;
 };
 
-/// An MX format by name; with `or_int8`, "int8" too.
-DType parse_format(const char* name, nb::handle text, bool or_int8 = false);
+std::optional<DType> find_type(std::string_view name);
 
-/// Tells the bindings which Python class MXTensor is.
-void register_mx_tensor(nb::handle type);
+/// A format of one family, such as is_mx, by name; with `or_int8`, "int8" too.
+DType parse_format(const char* name, nb::handle text, bool (*in_family)(DType),
+                   bool or_int8 = false);
+
+/// Tells the bindings which Python classes MXTensor and GGUFTensor are.
+void register_tensors(nb::handle mx_tensor, nb::handle gguf_tensor);
 nb::handle mx_tensor_type();
+nb::handle gguf_tensor_type();
 
 }  // namespace cubemm::python

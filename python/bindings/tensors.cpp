@@ -22,7 +22,7 @@ DType parse_float_type(const char* name, std::string_view text) {
 }
 
 nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle rounding_name) {
-  const DType format = parse_format("format", format_name);
+  const DType format = parse_format("format", format_name, is_mx);
   const auto rounding = static_cast<ScaleRounding>(
       parse_word("scale_rounding", rounding_name, {"floor", "ceil", "rceil", "even"}));
   Array array("x", x);
@@ -36,7 +36,10 @@ nb::tuple call_quantize(nb::handle x, nb::handle format_name, nb::handle roundin
   View elements = data.view(format, Fold::kStack);
   elements.cols = values.cols;
   const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
-  call_library([&] { quantize(values, elements, scale_codes, rounding); });
+  {
+    const LibraryCall scope;
+    quantize(values, elements, scale_codes, rounding);
+  }
   return nb::make_tuple(data.object(), scales.object(), values.cols);
 }
 
@@ -45,14 +48,20 @@ nb::object call_dequantize(nb::handle x, std::string_view dtype) {
   const ImportedOperand imported = import_operand("the tensor", x, Fold::kStack);
   Array out = Array::allocate(imported.library, imported.shape, type);
   const View values = out.view(type, Fold::kStack);
-  call_library([&] { dequantize(imported.operand, values); });
+  {
+    const LibraryCall scope;
+    dequantize(imported.operand, values);
+  }
   return out.object();
 }
 
 PackedWeight call_pack(nb::handle w) {
   const ImportedOperand imported = import_weights("w", w, 2, 3);
   std::shared_ptr<const PackedWeights> packed;
-  call_library([&] { packed = std::make_shared<const PackedWeights>(imported.operand); });
+  {
+    const LibraryCall scope;
+    packed = std::make_shared<const PackedWeights>(imported.operand);
+  }
   return {packed, *packed, imported.shape, imported.library};
 }
 
@@ -72,16 +81,19 @@ nb::object call_unpack(PackedWeight w, nb::handle rows) {
   w.shape.extents[w.shape.rank - 2] = w.operand.rows();
   const DType type = w.operand.type();
   const int64_t k = w.operand.k();
-  Array data =
-      Array::allocate(w.library, w.shape.with_last(is_mx(type) ? storage_bytes(type, k) : k), type);
+  Array data = Array::allocate(
+      w.library, w.shape.with_last(has_scales(type) ? storage_bytes(type, k) : k), type);
   Array scales =
       Array::allocate(w.library, w.shape.with_last(is_mx(type) ? block_count(k) : 0), DType::kE8M0);
   View elements = data.view(type, Fold::kStack);
   elements.cols = k;
-  const View scale_codes = scales.view(DType::kE8M0, Fold::kStack);
-  call_library([&] { unpack(w.operand, elements, scale_codes); });
-  return is_mx(type) ? mx_tensor_type()(data.object(), scales.object(), name_of(type), k)
-                     : data.object();
+  const View scale_codes = is_mx(type) ? scales.view(DType::kE8M0, Fold::kStack) : View{};
+  {
+    const LibraryCall scope;
+    unpack(w.operand, elements, scale_codes);
+  }
+  if (is_mx(type)) return mx_tensor_type()(data.object(), scales.object(), name_of(type), k);
+  return is_gguf(type) ? gguf_tensor_type()(data.object(), name_of(type)) : data.object();
 }
 
 PackedWeight range_of(PackedWeight w, nb::handle slice) {
@@ -115,21 +127,35 @@ int64_t bytes_of(const PackedWeight& w) {
   return w.operand.groups() * group_bytes;
 }
 
+/// One block's elements and bytes, and the type of the scale that it starts with.
+nb::tuple gguf_block(nb::handle format_name) {
+  const DType format = parse_format("format", format_name, is_gguf);
+  return nb::make_tuple(kScaleBlock, storage_bytes(format, kScaleBlock),
+                        name_of(format_of(format).scale));
+}
+
+nb::tuple names_in(bool (*in_family)(DType)) {
+  nb::list names;
+  for (const Format& format : kFormatTable) {
+    if (in_family(format.type)) names.append(name_of(format.type));
+  }
+  return nb::tuple(names);
+}
+
 }  // namespace
 
 void bind_tensors(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("register_mx_tensor", register_mx_tensor);
+  module.def("register_tensors", register_tensors);
   module.def("quantize", call_quantize, any, any, any);
   module.def("dequantize", call_dequantize);
   module.def("pack", call_pack, any);
   module.def(
-      "element_bits", [](nb::handle format) { return bit_width(parse_format("format", format)); },
-      any);
-
-  nb::list formats;
-  for (const MxFormat& format : kMxFormats) formats.append(format.name);
-  module.attr("FORMATS") = nb::tuple(formats);
+      "element_bits",
+      [](nb::handle format) { return bit_width(parse_format("format", format, is_mx)); }, any);
+  module.def("gguf_block", gguf_block, any);
+  module.attr("FORMATS") = names_in(is_mx);
+  module.attr("GGUF_FORMATS") = names_in(is_gguf);
 
   nb::class_<PackedWeight>(module, "PackedWeight", "Weights in the kernels' order; see pack.")
       .def("unpack", call_unpack, nb::arg("rows") = nb::slice(nb::none(), nb::none(), nb::none()),

@@ -3,16 +3,18 @@
 import importlib
 from typing import Any
 
-from cubemm._core import FORMATS, VERSION, PackedWeight
+from cubemm._core import FORMATS, GGUF_FORMATS, VERSION, PackedWeight
 from cubemm._linear import grouped_linear, linear
 from cubemm._machine import get_num_threads, info, kernel_name, set_max_isa, set_num_threads
 from cubemm._matmul import grouped_matmul, matmul
 from cubemm._moe import MoE
-from cubemm._tensor import MXTensor, pack, quantize
+from cubemm._tensor import GGUFTensor, MXTensor, pack, quantize
 
 __version__ = VERSION
 __all__ = [
     "FORMATS",
+    "GGUF_FORMATS",
+    "GGUFTensor",
     "MXTensor",
     "MoE",
     "PackedWeight",

@@ -1,4 +1,4 @@
-"""Products with dense or MX weights."""
+"""Products with dense, MX or GGUF weights."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from cubemm import _core
 from cubemm._arrays import Array, dtype_name, library_of
 from cubemm._core import PackedWeight
-from cubemm._tensor import MXTensor, Weight
+from cubemm._tensor import BlockTensor, MXTensor, Weight
 
 _LISTS = (list, tuple)
 
@@ -37,6 +37,8 @@ def grouped_linear(
     offs: Array | Sequence[int] | None = None,
     *,
     sizes: Array | Sequence[int] | None = None,
+    gather: Array | Sequence[int] | None = None,
+    scatter: Array | Sequence[int] | None = None,
     bias: Array | Sequence[Array | None] | None = None,
     activation: str | None = None,
     activations: str | None = None,
@@ -48,6 +50,10 @@ def grouped_linear(
     `offs` holds the row at which each group ends; `sizes` holds row counts instead. Rows past the
     last group are zero. `bias` is [G, N], and `w` and `bias` may be lists of their groups.
 
+    With `gather` [M], row i of the product reads x[gather[i]], and x may have any number of rows.
+    With `scatter` [M], it is written to out[scatter[i]]. Those entries must differ, and `out` may
+    have other rows, which are left as they are. `offs` and `sizes` count the product's rows.
+
     With a list as `x`, each group has its own M, N and K, and `out` and the result are lists.
     The other arguments are as in `linear`.
     """
@@ -55,19 +61,23 @@ def grouped_linear(
     if isinstance(x, _LISTS):
         if offs is not None or sizes is not None:
             raise ValueError("offs or sizes is given; expected neither, since x is a list")
+        if gather is not None or scatter is not None:
+            raise ValueError("gather or scatter is given; expected neither, since x is a list")
         named = (("w", w), ("bias", bias), ("out", out))
         groups = zip(x, *(_split(name, value, len(x)) for name, value in named), strict=True)
         return _core.separate_linears(list(groups), activation, activations, type_name)
     if isinstance(bias, _LISTS):
         bias = stack_biases("bias", bias)
-    return _core.grouped_linear(x, w, offs, sizes, bias, activation, activations, type_name, out)
+    return _core.grouped_linear(
+        x, w, offs, sizes, gather, scatter, bias, activation, activations, type_name, out
+    )
 
 
 def _split(name: str, value: Any, count: int) -> Sequence[Any]:
     """An argument as one item for each group."""
     if value is None and name != "w":
         return [None] * count
-    if not isinstance(value, (*_LISTS, MXTensor, PackedWeight)):
+    if not isinstance(value, (*_LISTS, BlockTensor, PackedWeight)):
         library_of(name, value)
     rank = 3 if name == "w" else 2
     if not isinstance(value, _LISTS) and len(value.shape) < rank:

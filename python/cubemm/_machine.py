@@ -44,5 +44,5 @@ def set_max_isa(name: str | None) -> None:
 
 
 def kernel_name(x: Any, w: Any, activations: str | None = None) -> str:
-    """The kernel that multiplies `x` by weights `w`, each a dense type or an MX format."""
+    """The kernel that multiplies `x` by weights `w`, each a dense type or a format's name."""
     return _core.kernel_name(dtype_name(x), dtype_name(w), activations)

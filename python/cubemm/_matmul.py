@@ -19,7 +19,7 @@ def matmul(
     """a @ b + bias [N], with numpy.matmul's shapes and broadcasting.
 
     The operands are float32, float16 or bfloat16 in any mix, or both int8. The other arguments are
-    as in `linear`, which also takes packed and MX weights.
+    as in `linear`, which also takes packed, MX and GGUF weights.
     """
     type_name = None if out_dtype is None else dtype_name(out_dtype)
     return _core.matmul(a, b, bias, activation, type_name, out)

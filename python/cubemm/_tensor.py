@@ -1,14 +1,17 @@
-"""MX tensors: wrapping checkpoint bytes, quantising and packing."""
+"""MX and GGUF tensors: wrapping checkpoint bytes, quantising and packing."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, TypeVar, overload
 
 from cubemm import _core
 from cubemm._arrays import Array, as_integer, dtype_name, library_of
 from cubemm._core import PackedWeight
 
 BLOCK = 32
+
+_Self = TypeVar("_Self", bound="BlockTensor")
 
 # Besides plain bytes, the types that checkpoints store each part in.
 _TYPED_BYTES = {
@@ -39,8 +42,60 @@ def _split_index(index: Any, rank: int) -> tuple[tuple[Any, ...], Any]:
     return (items, slice(None)) if items[-1] is ... else (items[:-1], items[-1])
 
 
+def _kept_along_k(index: Any, k: int, block: int, *, may_end_inside: bool) -> range:
+    if isinstance(index, slice) and (kept := range(k)[index]).step == 1:
+        splits_a_block = kept.start % block or (kept.stop % block and not may_end_inside)
+        if not (kept and splits_a_block):
+            return kept
+    raise ValueError(
+        f"the index along K is {index!r}; expected a slice with step 1 that "
+        f"{'starts' if may_end_inside else 'starts and ends'} at a multiple of {block}"
+    )
+
+
+def _part(array: Array, leading: tuple[Any, ...], kept: range, unit: int, nbytes: int = 1) -> Array:
+    """The bytes of the `kept` elements, where each `unit` of them takes `nbytes`."""
+    first, count = kept.start // unit, -(-len(kept) // unit)
+    return array[(*leading, slice(first * nbytes, (first + count) * nbytes))]
+
+
+class BlockTensor(ABC):
+    """What MXTensor and GGUFTensor share: bytes that hold values in scaled blocks along K."""
+
+    __slots__ = ()
+    data: Array
+    format: str
+    k: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.data.shape[:-1], self.k)
+
+    def dequantize(self, dtype: Any = "float32") -> Array:
+        """The values, rounded to `dtype` if need be, in the same kind of array as `data`."""
+        return _core.dequantize(self, dtype_name(dtype))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self: _Self, index: Any) -> _Self:
+        """Indexes as NumPy does, except that K takes only a slice that starts with a block. In a
+        GGUFTensor it must end with one too."""
+        return self._select(*_split_index(index, self.data.ndim))
+
+    @abstractmethod
+    def _select(self: _Self, leading: tuple[Any, ...], along_k: Any) -> _Self: ...
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError(f"{self!r} is not an array; dequantize() gives its values")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(format={self.format!r}, shape={self.shape})"
+
+
+# A pickle holds the fields of these two classes by position, so their order must stay.
 @dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
-class MXTensor:
+class MXTensor(BlockTensor):
     """MX elements and their e8m0 scales, in blocks of 32 along the last axis, K.
 
     Wraps `data` [..., K/2 or K] and `scales` [..., ceil(K/32)] without copying. Two 4-bit elements
@@ -70,47 +125,52 @@ class MXTensor:
             object.__setattr__(self, field, value)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return (*self.data.shape[:-1], self.k)
-
-    @property
     def nbytes(self) -> int:
         return int(self.data.nbytes + self.scales.nbytes)
 
-    def dequantize(self, dtype: Any = "float32") -> Array:
-        """The values, rounded to `dtype` if need be, in the same kind of array as `data`."""
-        return _core.dequantize(self, dtype_name(dtype))
+    def _select(self, leading: tuple[Any, ...], along_k: Any) -> "MXTensor":
+        kept = _kept_along_k(along_k, self.k, BLOCK, may_end_inside=True)
+        data = _part(self.data, leading, kept, 8 // _core.element_bits(self.format))
+        return MXTensor(data, _part(self.scales, leading, kept, BLOCK), self.format, len(kept))
 
-    def __len__(self) -> int:
-        return self.shape[0]
 
-    def __getitem__(self, index: Any) -> "MXTensor":
-        """Indexes as NumPy does, except that K takes only a slice that starts with a block."""
-        leading, along_k = _split_index(index, self.data.ndim)
-        kept = range(self.k)[along_k] if isinstance(along_k, slice) else None
-        if kept is None or kept.step != 1 or (kept and kept.start % BLOCK):
+@dataclass(frozen=True, slots=True, init=False, repr=False, eq=False)
+class GGUFTensor(BlockTensor):
+    """Weights in one of `cubemm.GGUF_FORMATS`, whose blocks hold their own scales.
+
+    Wraps `data` [..., bytes] without copying, as the gguf package's reader gives it: each row is
+    a whole number of little-endian blocks along the last axis, K.
+    """
+
+    data: Array
+    format: str
+    k: int
+
+    def __init__(self, data: Array, format: str) -> None:
+        block, block_bytes, _ = _core.gguf_block(format)
+        data = _as_bytes("data", data, None)
+        blocks, spare = divmod(data.shape[-1], block_bytes)
+        if spare:
             raise ValueError(
-                f"the index along K is {along_k!r}; "
-                f"expected a slice with step 1 that starts at a multiple of {BLOCK}"
+                f"data has shape {list(data.shape)}; "
+                f"expected rows of whole {format} blocks, {block_bytes} bytes each"
             )
+        for field, value in (("data", data), ("format", format), ("k", blocks * block)):
+            object.__setattr__(self, field, value)
 
-        def part(array: Array, unit: int) -> Array:
-            first = kept.start // unit
-            return array[(*leading, slice(first, first + -(-len(kept) // unit)))]
+    @property
+    def nbytes(self) -> int:
+        return int(self.data.nbytes)
 
-        data = part(self.data, 8 // _core.element_bits(self.format))
-        return MXTensor(data, part(self.scales, BLOCK), self.format, len(kept))
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError("an MXTensor is not an array; dequantize() gives its values")
-
-    def __repr__(self) -> str:
-        return f"MXTensor(format={self.format!r}, shape={self.shape})"
+    def _select(self, leading: tuple[Any, ...], along_k: Any) -> "GGUFTensor":
+        block, block_bytes, _ = _core.gguf_block(self.format)
+        kept = _kept_along_k(along_k, self.k, block, may_end_inside=False)
+        return GGUFTensor(_part(self.data, leading, kept, block, block_bytes), self.format)
 
 
-_core.register_mx_tensor(MXTensor)
+_core.register_tensors(MXTensor, GGUFTensor)
 
-Weight: TypeAlias = Array | MXTensor | PackedWeight
+Weight: TypeAlias = Array | MXTensor | GGUFTensor | PackedWeight
 
 
 def quantize(x: Array, format: str, scale_rounding: str = "floor") -> MXTensor:
@@ -128,7 +188,7 @@ def pack(w: list[Any] | tuple[Any, ...]) -> list[PackedWeight]: ...
 @overload
 def pack(w: Weight) -> PackedWeight: ...
 def pack(w: Weight | Sequence[Weight]) -> PackedWeight | list[PackedWeight]:
-    """Copies dense or MX weights, [N, K] or [G, N, K], into the order that kernels read fastest.
+    """Copies weights, [N, K] or [G, N, K], into the order that the kernels read fastest.
 
     Products give the same bits with packed and unpacked weights.
     """

@@ -6,10 +6,11 @@
 
 namespace cubemm {
 
-/// One core's share of its L2 cache, from a CPU's folder in sysfs, if the kernel knows it.
-std::optional<int64_t> l2_bytes_per_core(const std::filesystem::path& cpu);
+/// One core's share of a level of data cache, from a CPU's folder in sysfs, if Linux knows it.
+std::optional<int64_t> cache_bytes_per_core(int level, const std::filesystem::path& cpu);
 
-/// The same for this machine. glibc alone reports 0 on Arm, and all of a cache that cores share.
-int64_t l2_bytes_per_core();
+/// The same for level 1 or 2 of this machine. glibc alone reports 0 on Arm, and all of a cache that
+/// cores share.
+int64_t cache_bytes_per_core(int level);
 
 }  // namespace cubemm

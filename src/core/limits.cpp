@@ -42,13 +42,20 @@ void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t col
   }
 }
 
+void check_row_type(std::string_view name, DType type, int64_t k) {
+  if (k > kMaxK) fail(name, " has K = ", k, "; expected at most ", kMaxK);
+  if (!has_scales(type) && !is_float(type) && type != DType::kInt8) {
+    fail<TypeError>(name, " is ", name_of(type), "; expected a float type, int8, MX or GGUF");
+  }
+  if (is_gguf(type) && k % kScaleBlock != 0) {
+    fail(name, " has K = ", k, "; expected a multiple of ", kScaleBlock, " for ", name_of(type));
+  }
+}
+
 void check_operand(std::string_view name, const Operand& operand) {
   check_view(name, operand.elements);
-  if (operand.k() > kMaxK) fail(name, " has K = ", operand.k(), "; expected at most ", kMaxK);
-  if (operand.row_index != nullptr) fail(name, " has a row index; expected plain rows");
-  if (!is_mx(operand.type()) && !is_float(operand.type()) && operand.type() != DType::kInt8) {
-    fail<TypeError>(name, " is ", name_of(operand.type()), "; expected a float type, int8 or MX");
-  }
+  check_row_type(name, operand.type(), operand.k());
+  if (operand.row_index != nullptr) fail(name, " has a row index; expected the option gather");
   if (operand.packed) return check_packed(name, operand);
   if (!is_mx(operand.type())) return;
 

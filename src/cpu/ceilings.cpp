@@ -3,8 +3,7 @@
 #include <atomic>
 #include <chrono>
 
-#include "cpu/instruction_sets.hpp"
-#include "cubemm/core/executor.hpp"
+#include "cpu/machine.hpp"
 
 namespace cubemm::cpu {
 
@@ -14,9 +13,10 @@ namespace {
 /// core from hiding the others', just as stealing tiles does.
 template <class Work>
 double rate_of(Work work) {
-  const int workers = num_threads();
+  const Threads threads;
+  const int workers = threads.count();
   std::atomic<double> rate = 0;
-  run_workers(workers, [&](int worker) {
+  threads.run(workers, [&](int worker) {
     const auto start = std::chrono::steady_clock::now();
     const double amount = work(worker, workers);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
@@ -28,15 +28,15 @@ double rate_of(Work work) {
 }  // namespace
 
 double measure_peak(std::string_view kernel) {
-  const Kernel& kernel = find_kernel(kernel);
-  return rate_of([&](int /*worker*/, int /*workers*/) { return kernel.spin(); });
+  const auto spin = find_kernel(kernel).spin;
+  return rate_of([&](int /*worker*/, int /*workers*/) { return spin(); });
 }
 
 double measure_bandwidth(std::span<const uint8_t> memory) {
-  const RowKernels& kernels = *instruction_set().rows;
+  const RowRoutines& routines = Machine().routines();
   return rate_of([&](int worker, int workers) {
     const int64_t share = std::ssize(memory) / workers;
-    kernels.read_memory(memory.data() + worker * share, share);
+    routines.read_memory(memory.data() + worker * share, share);
     return static_cast<double>(share);
   });
 }

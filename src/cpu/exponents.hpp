@@ -9,7 +9,8 @@
 //   - a block that is summed alone and scaled afterwards loses nothing before that, because the
 //     lifts make each of its products a multiple of 2^-126;
 //   - the integer kernels flush the product of two scales instead. That loses less than 2^-126 for
-//     each unit of a block's sum, so 2^(14 - 126 - L) for each k, and their L is at least 24;
+//     each unit of a block's sum, so 2^(14 - 126 - L) for each k, and their L is at least 23. A
+//     decoder that scales its units up adds as much to L;
 //   - the last store loses less than 2^-126, and only where L > 0.
 // In all that is at most K 2^-126, the contract's absolute term; with K = 1, a sum that has flushed
 // leaves the last store nothing to lose. So no tiny value needs another path.
@@ -30,21 +31,25 @@ namespace cubemm::cpu {
 /// The lift that makes every value of the type a normal float32. bfloat16 has none, because the
 /// contract lets its subnormals count as zero. That of int8 is for its float32 scales.
 constexpr int normalising_lift(DType type) {
-  if (is_mx(type)) return 1 - mx_format(type).unit_exponent();
+  // The smallest e8m0 scale is half of the smallest normal float32, and float16's are far larger.
+  const int for_scale = format_of(type).scale == DType::kE8M0 ? 1 : 0;
+  if (has_scales(type)) return for_scale - element_of(type).unit_exponent();
   return type == DType::kFloat32 || type == DType::kInt8 ? 23 : 0;
 }
 
 /// bfloat16 values are multiples of 2^-133, so integers that meet them in a block's sum are lifted.
 inline constexpr int kUnitLift = 7;
 
-/// The *bound* of some values is an exponent p such that each finite one is below 2^p. Bounds are
-/// never negative, so a sum of two bounds each operand as well as their product.
+// The *bound* of some values is an exponent p such that each finite one is below 2^p. Bounds are
+// never negative, so the sum of two is a bound on each operand and on their product.
+
+/// Marks a row or column that has a NaN scale.
 inline constexpr int kNanBound = 1024;
 
-/// The bound of MX values whose largest scale has this code.
+/// The bound of scaled values whose scales are all below twice this e8m0 code's.
 constexpr int bound_of_scale(DType format, int code) {
-  // MXINT8 reaches -2, one binade above its max_exponent.
-  const int bound = code - kScaleBias + mx_format(format).max_exponent + 2;
+  // Two's complement reaches one binade above its max_exponent.
+  const int bound = code - kScaleBias + element_of(format).max_exponent + 2;
   return code == kNanScale ? kNanBound : bound < 0 ? 0 : bound;
 }
 
@@ -56,7 +61,7 @@ constexpr bool may_overflow(int bounds, int lift) {
   return may_wrap(bounds + std::countr_zero(uint64_t{kMaxK}), lift);
 }
 
-/// Rows with a higher bound than this are multiplied by 2^-kLowering, where the weights are MX.
+/// Rows with a higher bound than this are multiplied by 2^-kLowering, where weights have scales.
 inline constexpr int kHighestUnloweredBound = 56;
 inline constexpr int kLowering = 48;
 

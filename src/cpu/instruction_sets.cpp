@@ -13,7 +13,7 @@
 namespace cubemm::cpu {
 
 // Defined under isa/.
-extern const RowKernels kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
+extern const RowRoutines kPortableRows, kAvx2Rows, kAvx512Rows, kNeonRows;
 extern const Kernel kPortableFp32, kPortableDenseInt8, kAvx2Fp32, kAvx2DenseInt8, kAvx2Int8,
     kAvxVnniDenseInt8, kAvxVnniInt8, kAvx512Fp32, kAvx512DenseInt8, kAvx512Int8, kVnniDenseInt8,
     kVnniInt8, kVbmiInt8, kVbmiInt8ToBf16, kAvx512Bf16, kAvx2ScaledInt16, kAvx512ScaledInt16,
@@ -24,33 +24,42 @@ extern const Kernel kNeonFp32, kNeonDenseInt8, kNeonDotDenseInt8, kNeonDotInt8, 
 namespace {
 
 constexpr std::array kInstructionSets{
-    InstructionSet{"portable", [] { return true; }, &kPortableRows, &kPortableFp32,
-                   &kPortableDenseInt8},
+    InstructionSet{
+        "portable", [] { return true; }, &kPortableRows, {&kPortableFp32, &kPortableDenseInt8}},
 #if defined(__x86_64__)
-    InstructionSet{"avx2", has_avx2, &kAvx2Rows, &kAvx2Fp32, &kAvx2DenseInt8, &kAvx2Int8,
-                   &kAvx2ScaledInt16},
-    InstructionSet{"avx_vnni", has_avx_vnni, &kAvx2Rows, &kAvx2Fp32, &kAvxVnniDenseInt8,
-                   &kAvxVnniInt8},
-    InstructionSet{"avx512", has_avx512, &kAvx512Rows, &kAvx512Fp32, &kAvx512DenseInt8,
-                   &kAvx512Int8, &kAvx512ScaledInt16},
-    InstructionSet{"avx512_vnni", has_avx512_vnni, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
-                   &kVnniInt8},
-    InstructionSet{"avx512_vbmi", has_avx512_vbmi, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
-                   &kVbmiInt8},
-    InstructionSet{"avx512_bf16", has_avx512_bf16, &kAvx512Rows, &kAvx512Fp32, &kVnniDenseInt8,
-                   &kVbmiInt8ToBf16, &kAvx512ScaledBf16, &kAvx512Bf16},
+    InstructionSet{
+        "avx2", has_avx2, &kAvx2Rows, {&kAvx2Fp32, &kAvx2Int8, &kAvx2ScaledInt16, &kAvx2DenseInt8}},
+    InstructionSet{
+        "avx_vnni", has_avx_vnni, &kAvx2Rows, {&kAvx2Fp32, &kAvxVnniInt8, &kAvxVnniDenseInt8}},
+    InstructionSet{"avx512",
+                   has_avx512,
+                   &kAvx512Rows,
+                   {&kAvx512Fp32, &kAvx512Int8, &kAvx512ScaledInt16, &kAvx512DenseInt8}},
+    InstructionSet{
+        "avx512_vnni", has_avx512_vnni, &kAvx512Rows, {&kAvx512Fp32, &kVnniInt8, &kVnniDenseInt8}},
+    InstructionSet{
+        "avx512_vbmi", has_avx512_vbmi, &kAvx512Rows, {&kAvx512Fp32, &kVbmiInt8, &kVnniDenseInt8}},
+    InstructionSet{
+        "avx512_bf16",
+        has_avx512_bf16,
+        &kAvx512Rows,
+        {&kAvx512Fp32, &kAvx512Bf16, &kVbmiInt8ToBf16, &kAvx512ScaledBf16, &kVnniDenseInt8}},
 #elif defined(__aarch64__)
-    InstructionSet{"neon", has_neon, &kNeonRows, &kNeonFp32, &kNeonDenseInt8},
-    InstructionSet{"neon_dot", has_neon_dot, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
-                   &kNeonDotInt8},
-    InstructionSet{"neon_bf16", has_neon_bf16, &kNeonRows, &kNeonFp32, &kNeonDotDenseInt8,
-                   &kNeonDotInt8, &kNeonScaledBf16, &kNeonBf16},
+    InstructionSet{"neon", has_neon, &kNeonRows, {&kNeonFp32, &kNeonDenseInt8}},
+    InstructionSet{
+        "neon_dot", has_neon_dot, &kNeonRows, {&kNeonFp32, &kNeonDotInt8, &kNeonDotDenseInt8}},
+    InstructionSet{"neon_bf16",
+                   has_neon_bf16,
+                   &kNeonRows,
+                   {&kNeonFp32, &kNeonBf16, &kNeonDotInt8, &kNeonScaledBf16, &kNeonDotDenseInt8}},
 #endif
 };
 
 std::atomic<const InstructionSet*> chosen{nullptr};
 
-const InstructionSet* best_up_to(std::string_view cap, std::string_view source) {
+}  // namespace
+
+const InstructionSet& best_instruction_set(std::string_view cap, std::string_view source) {
   const auto* last = cap.empty() ? &kInstructionSets.back()
                                  : std::ranges::find(kInstructionSets, cap, &InstructionSet::name);
   if (last == kInstructionSets.end()) {
@@ -61,37 +70,28 @@ const InstructionSet* best_up_to(std::string_view cap, std::string_view source) 
   }
   const auto* best = last;
   while (!best->is_supported()) --best;
-  if (cap.empty() && best->bf16 != nullptr && has_slow_bf16_dot()) --best;
-  return best;
+  if (cap.empty() && best->name == "avx512_bf16" && has_slow_bf16_dot()) --best;
+  return *best;
 }
 
-std::vector<const Kernel*> kernels() {
-  const InstructionSet& isa = instruction_set();
-  std::vector<const Kernel*> all{isa.fp32, isa.bf16, isa.int8, isa.int8_in_pairs, isa.dense_int8};
-  std::erase(all, nullptr);
-  return all;
-}
-
-}  // namespace
-
-const InstructionSet& instruction_set() {
+const InstructionSet& default_instruction_set() {
   const InstructionSet* isa = chosen.load();
   if (isa == nullptr) {
     const char* cap = std::getenv("CUBEMM_MAX_ISA");
-    isa = best_up_to(cap != nullptr ? cap : "", "CUBEMM_MAX_ISA");
+    isa = &best_instruction_set(cap != nullptr ? cap : "", "CUBEMM_MAX_ISA");
     chosen = isa;
   }
   return *isa;
 }
 
 const Kernel& find_kernel(std::string_view name) {
-  for (const Kernel* kernel : kernels()) {
-    if (kernel->name == name) return *kernel;
+  for (const Kernel* kernel : default_instruction_set().kernels) {
+    if (kernel != nullptr && kernel->name == name) return *kernel;
   }
   fail("kernel is '", name, "'; expected one that ", current_isa(), " has");
 }
 
-std::string_view current_isa() { return instruction_set().name; }
+std::string_view current_isa() { return default_instruction_set().name; }
 
 std::vector<std::string_view> available_isas() {
   std::vector<std::string_view> names;
@@ -101,11 +101,15 @@ std::vector<std::string_view> available_isas() {
   return names;
 }
 
-void set_max_isa(std::string_view name) { chosen = best_up_to(name, "the instruction set"); }
+void set_max_isa(std::string_view name) {
+  chosen = &best_instruction_set(name, "the instruction set");
+}
 
 std::vector<std::string_view> kernel_names() {
   std::vector<std::string_view> names;
-  for (const Kernel* kernel : kernels()) names.emplace_back(kernel->name);
+  for (const Kernel* kernel : default_instruction_set().kernels) {
+    if (kernel != nullptr) names.emplace_back(kernel->name);
+  }
   return names;
 }
 

@@ -1,13 +1,14 @@
-// The contract between the engine, which is compiled for any CPU, and each instruction set's code.
+// The type of a row of the kernel table, and the jobs that it takes; instruction_sets.cpp lists the
+// rows. This is the contract between the engine, which is compiled for any CPU, and the code in
+// kernels/, which is compiled once for each instruction set.
 #pragma once
 
-#include <array>
 #include <optional>
 
 #include "cpu/pack/panel.hpp"
 #include "cubemm/core/epilogue.hpp"
+#include "cubemm/core/shape.hpp"
 #include "cubemm/core/view.hpp"
-#include "cubemm/tile/tiling.hpp"
 
 namespace cubemm::cpu {
 
@@ -15,7 +16,7 @@ namespace cubemm::cpu {
 /// with zeros. Each array has room for a vector past its last block.
 struct RowChunk {
   static constexpr int kBlocks = 64;
-  static constexpr int kLength = kBlocks * kMxBlock;
+  static constexpr int kLength = kBlocks * kScaleBlock;
 
   // As `type` stores them, unless that is float32. int8 has float32 scales.
   alignas(kCacheLine) uint8_t codes[2 * kLength + kCacheLine];
@@ -41,14 +42,14 @@ struct PackJob {
   PrefetchRange scales_ahead{};
 };
 
-/// Rows of sums, which are int32 for dense int8 operands and float32 otherwise.
+/// Rows of sums over K, before the epilogue: int32 for dense int8 operands, and float32 otherwise.
 struct Totals {
   float* data = nullptr;
   int64_t stride = 0;           // in elements; a multiple of 16, all of which may be read
   const float* bias = nullptr;  // one padded row of the same type, or null
 };
 
-/// Finishes totals, and stores them in a stack whose rows are contiguous.
+/// Applies the epilogue to totals, and stores them in a stack whose rows are contiguous.
 struct StoreJob {
   View out;
   Totals totals;
@@ -56,11 +57,12 @@ struct StoreJob {
   bool is_integer = false;
   Epilogue epilogue{};
   Gate gate{};
-  Totals up{};  // for Gating::kSwiGlu
+  Totals up{};                        // where the gate has separate up rows
+  const int32_t* out_rows = nullptr;  // if set, row i goes to this row of `out`'s memory
 };
 
-/// Everything that is not a multiplication.
-struct RowKernels {
+/// An instruction set's routines for everything but multiplying.
+struct RowRoutines {
   /// Takes any strides. The region starts on a block, and fits the chunk.
   void (*read)(const Operand& source, Region region, RowChunk& chunk);
   /// Sets the chunk's values, and its scales if its type has any.
@@ -81,18 +83,20 @@ struct RowKernels {
   /// Copies a stack of matrices of whole bytes between any strides.
   void (*copy)(const ConstView& from, const View& to);
   void (*store)(const StoreJob& job);
-  /// Scatters as many rows of totals as `sums` has.
+  /// Adds `sums.rows` rows of totals, each times its weight, to the rows that `scatter` names.
   void (*add_rows)(const Totals& totals, Scatter scatter, const View& sums);
   /// Reads every cache line, as fast as this instruction set can.
   void (*read_memory)(const uint8_t* data, int64_t bytes);
 };
 
-/// How one call's activations meet its weights.
+/// The types of one product's operands.
 struct OperandFormats {
   DType source;                   // the activations as stored
   std::optional<DType> rounding;  // applied to them first
   DType values;                   // what they are after that
   DType weights;
+
+  bool operator==(const OperandFormats&) const = default;
 };
 
 /// Where converted activations go: rows of blocks.
@@ -102,11 +106,12 @@ struct ActivationBlocks {
   int64_t block_stride = 0;
 };
 
-/// Activations as a kernel reads them. For MX weights, `row_stride` is its block_bytes.
+/// Activations as a kernel reads them. Where it takes K in blocks, the rows of one block are
+/// neighbours, so `row_stride` is the kernel's block_bytes.
 struct Activations {
   const uint8_t* data = nullptr;
   int64_t row_stride = 0;
-  int64_t step = 0;  // to the next block for MX weights, or to the next four bytes for dense ones
+  int64_t step = 0;  // to the next block or, for dense weights, the next four bytes
   int64_t group_stride = 0;
 };
 
@@ -115,10 +120,7 @@ struct SumRows {
   int64_t stride = 0;
 };
 
-/// Kernels fetch ahead once for this many words of dense weights, and for each block of MX ones.
-inline constexpr int kStepWords = 8;
-
-/// A stack of dense activations with contiguous rows, to lay out for dense weights.
+/// A stack of dense activations with contiguous rows, to convert for dense weights.
 struct CopyInJob {
   const Operand& rows;
   int64_t first_k;
@@ -127,21 +129,21 @@ struct CopyInJob {
   int32_t* row_offsets;  // int8: gains what cancels the weights' flipped sign bit
 };
 
-/// totals [rows][columns] = or += a * b. The order of additions for an output depends on nothing
-/// but the kernel and the types.
+/// One call of a macro-kernel: totals [rows][columns] = or += a * b. The order of additions for an
+/// output depends on nothing but the kernel and the types.
 struct MultiplyJob {
   Activations a;
   Panel b;
   int64_t rows;
   int64_t k;             // at least 1
-  int64_t first_column;  // starts a strip; those before it may be skipped
+  int64_t first_column;  // a multiple of 16; those before it may be skipped
   int64_t columns;
-  SumRows totals;  // may be written up to the next 16 columns, or with MX weights up to 64
+  SumRows totals;  // may be written up to the next 16 columns, or up to 64 where K is in blocks
   bool accumulate;
   PrefetchRange ahead;
   PrefetchRange output;  // where the sums go next
-  /// If set, takes the sums in place of `totals`, and nothing past them. MX weights then fill their
-  /// panels.
+  /// If set, takes the sums in place of `totals`, and nothing past them. Where K is in blocks, the
+  /// columns must then fill their panels.
   SumRows out{};
   int64_t out_unit = 4;  // or 2, where the kernel stores_bf16
   float factor = 1;      // multiplies float sums as they are stored
@@ -151,8 +153,8 @@ struct MultiplyJob {
   const int32_t* row_offsets = nullptr;  // added to the sums of each row of `a`
 };
 
-/// The same for dense weights that are read in place.
-struct InPlaceJob {
+/// The same for dense weights that are never packed.
+struct AsStoredJob {
   Activations a;  // with contiguous rows
   ConstView b;    // [columns, k]
   int64_t rows;
@@ -164,35 +166,47 @@ struct InPlaceJob {
   float factor = 1;            // for streams, as in MultiplyJob
 };
 
-template <class Function>
-using ByType = std::array<Function*, kDTypeCount>;
+/// What a kernel does with activations of one type.
+struct ActivationRoutines {
+  bool is_exact = false;  // whether the kernel takes them at all
+  int lift = 0;           // see exponents.hpp
+  void (*copy_in)(const CopyInJob&) = nullptr;
+};
 
-/// One way to multiply, such as fp32, bf16 pairs or int8 quads, on one instruction set.
+/// What a kernel does with weights of one type. `multiply` is null if it does not take them.
+struct WeightRoutines {
+  /// Decodes the weights in registers, again for each register tile.
+  void (*multiply)(const MultiplyJob&) = nullptr;
+  /// Expands them into L1 once, with the same bits. It takes only one product with more than
+  /// `most_decoding_rows`, where it is faster.
+  void (*multiply_expanded)(const MultiplyJob&) = nullptr;
+  int most_decoding_rows = INT32_MAX;
+  /// Gives the same bits too, from dense weights that are contiguous along either axis.
+  void (*stream)(const AsStoredJob&) = nullptr;
+  /// Each lane sums its own share of K. Takes contiguous rows, of `a` padded to whole vectors.
+  void (*inner_products)(const AsStoredJob&) = nullptr;
+  int lift = 0;
+  bool adds_scale_exponents = false;  // to multiply the activations' scale by the weights'
+};
+
+/// One way to multiply, such as float32, bf16 pairs or int8 quads, on one instruction set.
 struct Kernel {
   const char* name;
   int block_length;  // of K
   int step_length;   // of K, for one dot instruction
   int block_bytes;   // of one row's block of activations
-  int row_unit;      // rows of the register tile
+  int mr;            // rows of the tallest register tile
+  /// With fewer rows than this, the kernel waits for its weights.
   int memory_bound_rows;
   std::optional<DType> native;  // the activations that need no conversion
   bool stores_bf16;
-  bool scales_blocks;         // multiplies the sum of each block by the activations' scale
-  bool adds_scale_exponents;  // to multiply that scale by the weights'
+  bool scales_blocks;  // multiplies the sum of each block by the activations' scale
   /// Runs the multiply instruction for a few milliseconds and returns the operations done.
   double (*spin)();
-  /// Takes a chunk of the formats's `values`.
+  /// Converts a chunk of activations, of the type `formats.values`.
   void (*lay_out)(const OperandFormats& formats, RowChunk& chunk, ActivationBlocks to) = nullptr;
-  // By type, the powers of two that lay_out and the decoders multiply by. See exponents.hpp.
-  std::array<int8_t, kDTypeCount> activation_lift{};
-  std::array<int8_t, kDTypeCount> weight_lift{};
-  // These are null where the kernel cannot be exact.
-  ByType<void(const CopyInJob&)> copy_in{};     // by the activations' type
-  ByType<void(const MultiplyJob&)> multiply{};  // by the weights' type
-  /// Gives multiply's bits, from weights that are contiguous along either axis.
-  ByType<void(const InPlaceJob&)> stream{};
-  /// Each lane sums its own share of K. Takes contiguous rows, of `a` padded to whole vectors.
-  ByType<void(const InPlaceJob&)> inner_products{};
+  ByType<ActivationRoutines> activations{};
+  ByType<WeightRoutines> weights{};
 };
 
 }  // namespace cubemm::cpu

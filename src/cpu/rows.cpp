@@ -2,39 +2,43 @@
 
 namespace cubemm::cpu {
 
-void read_activations(const RowKernels& kernels, const OperandFormats& formats,
+void read_activations(const RowRoutines& routines, const OperandFormats& formats,
                       const Operand& source, Region region, RowChunk& chunk) {
-  kernels.read(source, region, chunk);
+  routines.read(source, region, chunk);
   if (!formats.rounding) return;
-  kernels.quantize(*formats.rounding, ScaleRounding::kFloor, chunk, chunk.codes, chunk.scale_codes);
+  routines.quantize(*formats.rounding, ScaleRounding::kFloor, chunk, chunk.codes,
+                    chunk.scale_codes);
   chunk.type = *formats.rounding;
 }
 
-void read_floats(const RowKernels& kernels, const ConstView& matrix, float* values) {
+void read_floats(const RowRoutines& routines, const ConstView& matrix, float* values) {
   if (bit_width(matrix.type) == 32) {
-    return kernels.copy(matrix, view(values, matrix.type, 1, matrix.rows, matrix.cols));
+    return routines.copy(matrix, view(values, matrix.type, 1, matrix.rows, matrix.cols));
   }
   RowChunk chunk;
   for_each_chunk({0, 0, matrix.rows, matrix.cols}, [&](Region part) {
-    kernels.read(matrix, part, chunk);
-    kernels.widen(chunk, /*applies_scales=*/false);
-    kernels.copy(
-        view(chunk.values, part.rows, int64_t{chunk.row_blocks} * kMxBlock),
+    routines.read(matrix, part, chunk);
+    routines.widen(chunk, /*applies_scales=*/false);
+    routines.copy(
+        view(chunk.values, part.rows, int64_t{chunk.row_blocks} * kScaleBlock),
         view(values, matrix.rows, matrix.cols).slice(part.row, part.col, part.rows, part.cols));
   });
 }
 
-const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer& memory) {
-  const int64_t padded = round_up(bias.cols, kMxBlock);
-  auto* values = reinterpret_cast<float*>(memory.reserve(padded * int64_t{sizeof(float)}));
-  read_floats(kernels, bias, values);
-  return values;
-}
-
-void write_totals(const RowKernels& kernels, const StoreJob& job) {
+void write_totals(const RowRoutines& routines, const StoreJob& job) {
   const View& out = job.out;
-  if (out.col_stride == out.unit_bytes() || out.cols == 1) return kernels.store(job);
+  if (out.col_stride == out.unit_bytes() || out.cols == 1) return routines.store(job);
 
+  if (job.out_rows != nullptr) {
+    StoreJob one = job;
+    one.out_rows = nullptr;
+    for (int64_t row = 0; row < out.rows; ++row, one.totals.data += job.totals.stride) {
+      one.out = out.slice_rows(job.out_rows[row], 1);
+      write_totals(routines, one);
+    }
+    return;
+  }
+  // Other strides go through a square that stays in L1.
   constexpr int64_t kSide = 64;
   if (out.groups > 1 && (out.cols > kSide || out.groups * out.rows > kSide)) {
     const int64_t together = out.cols > kSide ? 1 : std::max<int64_t>(kSide / out.rows, 1);
@@ -43,7 +47,7 @@ void write_totals(const RowKernels& kernels, const StoreJob& job) {
       part.out.data = out.data + group * out.group_stride;
       part.out.groups = std::min(together, out.groups - group);
       part.totals.data = job.totals.data + group * out.rows * job.totals.stride;
-      write_totals(kernels, part);
+      write_totals(routines, part);
     }
     return;
   }
@@ -59,9 +63,9 @@ void write_totals(const RowKernels& kernels, const StoreJob& job) {
         if (totals->data != nullptr) totals->data += row * job.terms * totals->stride + first;
         if (totals->bias != nullptr) totals->bias += first;
       }
-      if (job.epilogue.beta != 0) kernels.copy(part, piece.out);
-      kernels.store(piece);
-      kernels.copy(piece.out, part);
+      if (job.epilogue.beta != 0) routines.copy(part, piece.out);
+      routines.store(piece);
+      routines.copy(piece.out, part);
     }
   }
 }
@@ -72,8 +76,9 @@ PrefetchRange rows_of(const ConstView& matrix) {
 }
 
 PrefetchRange memory_of(const ConstView& matrix) {
-  const bool is_transposed = matrix.col_stride != matrix.unit_bytes() && bit_width(matrix.type) > 4;
-  const PrefetchRange rows = rows_of(is_transposed ? matrix.transposed() : matrix);
+  const bool by_columns = matrix.col_stride != matrix.unit_bytes() && bit_width(matrix.type) > 4 &&
+                          !is_gguf(matrix.type);
+  const PrefetchRange rows = rows_of(by_columns ? matrix.transposed() : matrix);
   if (rows.row_stride < 0 || rows.row_stride > rows.row_bytes + kCacheLine) return rows;
   return {rows.data, (rows.rows - 1) * rows.row_stride + rows.row_bytes};
 }

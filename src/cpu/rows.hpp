@@ -4,9 +4,19 @@
 #include <algorithm>
 
 #include "cpu/kernel_table.hpp"
-#include "cubemm/core/buffer.hpp"
 
 namespace cubemm::cpu {
+
+inline bool has_contiguous_rows(const Operand& operand) {
+  return !operand.packed && operand.elements.col_stride == operand.elements.unit_bytes();
+}
+
+/// Whether consecutive rows, and not consecutive k, are neighbours in memory.
+inline bool is_transposed(const Operand& operand) {
+  const ConstView& view = operand.elements;
+  return !operand.packed && view.row_stride == view.unit_bytes() &&
+         view.col_stride != view.unit_bytes();
+}
 
 /// Calls `visit(region)` with parts of `all` that each fit a RowChunk.
 template <class Visit>
@@ -21,18 +31,15 @@ void for_each_chunk(Region all, const Visit& visit) {
   }
 }
 
-/// RowKernels::read, then the formats's rounding.
-void read_activations(const RowKernels& kernels, const OperandFormats& formats,
+/// RowRoutines::read, then the rounding that `formats` asks for.
+void read_activations(const RowRoutines& routines, const OperandFormats& formats,
                       const Operand& source, Region region, RowChunk& chunk);
 
 /// Widens a matrix of floats into contiguous rows. int32 stays as it is.
-void read_floats(const RowKernels& kernels, const ConstView& matrix, float* values);
+void read_floats(const RowRoutines& routines, const ConstView& matrix, float* values);
 
-/// read_floats into `memory`, with room to read past the row.
-const float* read_bias(const RowKernels& kernels, const ConstView& bias, Buffer& memory);
-
-/// RowKernels::store for an output with any strides.
-void write_totals(const RowKernels& kernels, const StoreJob& job);
+/// RowRoutines::store for an output with any strides.
+void write_totals(const RowRoutines& routines, const StoreJob& job);
 
 /// The rows of a matrix, or nothing if they are not contiguous.
 PrefetchRange rows_of(const ConstView& matrix);
@@ -42,5 +49,14 @@ PrefetchRange memory_of(const ConstView& matrix);
 
 /// The memory under a stack, or nothing unless it is one run.
 PrefetchRange memory_of_stack(const ConstView& stack);
+
+/// The share of `memory` to prefetch during `step`, if all of it takes the whole `window`.
+inline PrefetchRange prefetched_during(const PrefetchRange& memory, Window step, Window window) {
+  if (step == window) return memory;
+  const auto fraction = [&](int64_t k) {
+    return static_cast<double>(k - window.first) / static_cast<double>(window.length);
+  };
+  return memory.part(fraction(step.first), fraction(step.end()));
+}
 
 }  // namespace cubemm::cpu

@@ -1,9 +1,9 @@
 #include "ops/checks.hpp"
 
+#include <algorithm>
 #include <string>
 
 #include "cubemm/core/error.hpp"
-#include "ops/overlap.hpp"
 
 namespace cubemm {
 
@@ -22,6 +22,17 @@ std::string strides_text(const View& out, std::span<const BatchAxis> outer) {
   return text;
 }
 
+std::vector<int32_t> checked_rows(const char* name, std::span<const int64_t> index, int64_t rows,
+                                  const char* array) {
+  const int64_t limit = std::min(rows, int64_t{INT32_MAX} + 1);
+  for (size_t i = 0; i < index.size(); ++i) {
+    if (index[i] >= 0 && index[i] < limit) continue;
+    fail(name, "[", i, "] is ", index[i], "; expected a row of ", array, ", from 0 and below ",
+         limit);
+  }
+  return {index.begin(), index.end()};
+}
+
 }  // namespace
 
 void check_float(std::string_view name, const ConstView& view) {
@@ -36,6 +47,32 @@ void check_mx(std::string_view name, DType type) {
 void check_unpacked(std::string_view name, const Operand& operand) {
   if (operand.packed) fail<TypeError>(name, " is packed; expected an unpacked tensor");
   check_operand(name, operand);
+}
+
+void check_activation_operand(const Operand& x) {
+  if (is_gguf(x.type())) {
+    fail<TypeError>("x is ", name_of(x.type()),
+                    ", which only weights may be; expected a float type, int8 or MX");
+  }
+  check_unpacked("x", x);
+}
+
+std::vector<int32_t> checked_gather(std::span<const int64_t> gather, int64_t rows) {
+  return checked_rows("gather", gather, rows, "x");
+}
+
+std::vector<int32_t> checked_scatter(std::span<const int64_t> scatter, int64_t m, int64_t rows) {
+  if (std::ssize(scatter) != m) {
+    fail("scatter has ", scatter.size(), " entries; expected ", m,
+         ", one for each row of the product");
+  }
+  std::vector<int32_t> checked = checked_rows("scatter", scatter, rows, "out");
+  std::vector<bool> is_taken(m == 0 ? 0 : std::ranges::max(scatter) + 1);
+  for (int64_t i = 0; i < m; is_taken[scatter[i++]] = true) {
+    if (!is_taken[scatter[i]]) continue;
+    fail("scatter[", i, "] is ", scatter[i], ", as is an earlier entry; expected each row once");
+  }
+  return checked;
 }
 
 void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
@@ -77,8 +114,8 @@ void check_contiguous_rows(std::string_view name, const View& out) {
   }
 }
 
-void check_apart(std::string_view name, const ConstView& out, const ConstView& other) {
-  if (extent_of(out).overlaps(extent_of(other))) {
+void check_apart(std::string_view name, Extent out, const Operand& other) {
+  if (overlaps(other, out)) {
     fail(name, " overlaps another argument; expected memory of its own");
   }
 }

@@ -3,17 +3,21 @@
 
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "cubemm/core/limits.hpp"
 #include "cubemm/core/product.hpp"
 #include "cubemm/core/shape.hpp"
 #include "cubemm/ops/output.hpp"
+#include "ops/overlap.hpp"
 
 namespace cubemm {
 
 void check_float(std::string_view name, const ConstView& view);
 void check_mx(std::string_view name, DType type);
 void check_unpacked(std::string_view name, const Operand& operand);
+/// For x, which is neither packed nor in a format that only weights have.
+void check_activation_operand(const Operand& x);
 
 void check_activations(std::optional<DType> activations);
 
@@ -21,8 +25,12 @@ void check_activations(std::optional<DType> activations);
 void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
                 std::string_view along);
 
+/// Each returns the row numbers as int32. `rows` counts x's rows for gather, and out's for scatter.
+std::vector<int32_t> checked_gather(std::span<const int64_t> gather, int64_t rows);
+std::vector<int32_t> checked_scatter(std::span<const int64_t> scatter, int64_t m, int64_t rows);
+
 void check_contiguous_rows(std::string_view name, const View& out);
-void check_apart(std::string_view name, const ConstView& out, const ConstView& other);
+void check_apart(std::string_view name, Extent out, const Operand& other);
 
 struct OperandNames {
   const char* a;

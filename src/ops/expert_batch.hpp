@@ -1,17 +1,24 @@
-// An MoE layer's work on tokens that every expert meets at once.
+// Runs one batch of tokens through an MoE layer.
 #pragma once
 
+#include "cpu/machine.hpp"
+#include "cubemm/core/product.hpp"
 #include "cubemm/ops/moe.hpp"
 
 namespace cubemm {
 
+/// A layer's weights, as the products that they take part in.
 struct Experts {
-  const ExpertWeights& gate_up;
-  const ExpertWeights& down;
-  const MoeOptions& options;
-  Gate gate;
+  const MoE& layer;
 
-  int64_t intermediate_size() const { return down.parts().front().k(); }
+  int64_t count() const { return layer.down_.size(); }
+  int64_t intermediate_size() const { return layer.down_.parts().front().k(); }
+  std::optional<DType> activations() const { return layer.options_.activations; }
+
+  /// From x to the gated inner values.
+  Product gate_up_product(int64_t expert, const Operand& x, const View& inner) const;
+  /// From those to the columns of the output that start at `col`.
+  Product down_product(int64_t expert, const Operand& inner, int64_t col, const View& out) const;
 };
 
 struct Tokens {
@@ -31,7 +38,8 @@ struct Tokens {
 
 int64_t bytes_per_token(const Experts& experts, int64_t hidden, int64_t top_k);
 
-/// Takes about `pass_bytes` of scratch, besides that of each token.
-void run_experts(const Experts& experts, const Tokens& tokens, int64_t pass_bytes);
+/// Takes about `chunk_bytes` of workspace, besides that of each token.
+void run_experts(const Experts& experts, const Tokens& tokens, int64_t chunk_bytes,
+                 const cpu::Machine& machine);
 
 }  // namespace cubemm

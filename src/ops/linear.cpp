@@ -1,10 +1,12 @@
 #include "cubemm/ops/linear.hpp"
 
-#include <vector>
+#include <ostream>
 
 #include "cubemm/core/limits.hpp"
 #include "ops/checks.hpp"
-#include "ops/run.hpp"
+#include "ops/dense_batch.hpp"
+#include "ops/grouped_call.hpp"
+#include "ops/overlap.hpp"
 
 namespace cubemm {
 
@@ -18,90 +20,154 @@ void check_weights(const Operand& w, int64_t groups, int64_t n, int64_t k) {
 }
 
 /// The shapes of everything but the weights, which are [groups, n, k].
-void check_product(const Operand& x, const View& out, const std::optional<ConstView>& bias,
-                   int64_t groups, int64_t n, int64_t k) {
-  check_unpacked("x", x);
+void check_product(const Operand& x, const View& out, int64_t out_rows,
+                   const std::optional<ConstView>& bias, int64_t groups, int64_t n, int64_t k) {
+  check_activation_operand(x);
   check_shape("x", x.elements, 1, x.rows(), k);
-  check_output("out", out, 1, x.rows(), n);
+  check_output("out", out, 1, out_rows, n);
   if (bias) check_shape("bias", *bias, 1, groups, n);
 }
 
 Product checked_product(const LinearGroup& group, std::optional<DType> activations) {
   const auto& [x, w, out, bias, epilogue] = group;
   check_weights(w, 1, w.rows(), w.k());
-  check_product(x, out, bias, 1, w.rows(), w.k());
+  check_product(x, out, x.rows(), bias, 1, w.rows(), w.k());
   const Product product{x, w, bias.value_or(ConstView{}), out, epilogue};
   check_types(kNames, product, activations);
   check_fits_int32(product);
   return product;
 }
 
-/// A product over no K at all, which writes zeros.
-Product zeros_into(const View& out) {
-  const Operand nothing(ConstView{nullptr, out.type == DType::kInt32 ? DType::kInt8 : out.type});
-  return {nothing.slice_rows(0, out.rows), nothing.slice_rows(0, out.cols), {}, out};
-}
+/// The weights of a grouped call, [count, n, k].
+struct GroupWeights {
+  GroupWeights(const Operand& stack, const Operand& /*x*/, const View& /*out*/)
+      : stored(&stack, 1), count(stack.groups()), n(stack.rows()), k(stack.k()) {
+    check_weights(stack, count, n, k);
+  }
+  GroupWeights(std::span<const Operand> list, const Operand& x, const View& out)
+      : stored(list), count(std::ssize(list)), n(out.cols), k(x.k()) {
+    for (size_t group = 0; group < list.size(); ++group) {
+      in_group(group, [&] { check_weights(list[group], 1, n, k); });
+    }
+  }
 
-/// `stored` is one stack of all the groups' weights, or each group's own.
-void run_grouped(const Operand& x, std::span<const Operand> stored, int64_t group_count,
-                 std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
+  Operand operator[](int64_t group) const {
+    return stored.size() == 1 ? stored[0].group(group) : stored[group];
+  }
+
+  std::span<const Operand> stored;  // one stack, or each group's own
+  int64_t count;
+  int64_t n;
+  int64_t k;
+};
+
+/// Checks a grouped call, and fills `call` with a product for each group that has rows.
+void prepare(GroupedCall& call, const Operand& x, const GroupWeights& w,
+             std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
+  const int64_t m = options.gather ? std::ssize(*options.gather) : x.rows();
+  check_product(x, out, options.scatter ? out.rows : m, options.bias, w.count, w.n, w.k);
   const ConstView bias = options.bias.value_or(ConstView{});
   // With no weights at all, x stands in for their type.
-  for (const Operand& w : stored.empty() ? std::span(&x, 1) : stored) {
-    check_types(kNames, {x, w, bias, out, options.epilogue}, options.activations);
+  for (const Operand& part : w.stored.empty() ? std::span(&x, 1) : w.stored) {
+    check_types(kNames, {x, part, bias, out, options.epilogue}, options.activations);
   }
-  check_ends(ends, group_count, x.rows(), "the rows of x");
-  std::vector<Product> groups;
-  groups.reserve(std::min(group_count, x.rows()) + 1);
+  if (options.gather) call.gathered_rows = checked_gather(*options.gather, x.rows());
+  if (options.scatter) call.scattered_rows = checked_scatter(*options.scatter, m, out.rows);
+  check_ends(ends, w.count, m, options.gather ? "the entries of gather" : "the rows of x");
+
+  const Extent written = extent_of(out);
+  const auto is_written = [&](const Operand& input) { return overlaps(input, written); };
+  View target = out;
+  if (is_written(x) || is_written(bias) || std::ranges::any_of(w.stored, is_written)) {
+    const bool is_updated = options.epilogue.beta != 0 || options.scatter;
+    target =
+        call.stand_ins.emplace_back(out, std::span<const BatchAxis>{}, is_updated, call.machine)
+            .view();
+  }
+
+  const Operand rows = options.gather ? x.gather(call.gathered_rows) : x;
+  const Scatter scatter{options.scatter ? call.scattered_rows.data() : nullptr};
+  const auto add = [&](int64_t first, int64_t count, const Operand& a, const Operand& b,
+                       const ConstView& own_bias, const Epilogue& epilogue) {
+    call.products.push_back({a.slice_rows(first, count),
+                             b,
+                             own_bias,
+                             target.slice_rows(scatter ? 0 : first, count),
+                             epilogue,
+                             {},
+                             scatter.from(first)});
+  };
+  call.products.reserve(std::min(w.count, m) + 1);
   int64_t first = 0;
-  for (int64_t group = 0; group < group_count; first = ends[group++]) {
-    const int64_t rows = ends[group] - first;
-    if (rows == 0) continue;
-    groups.push_back({x.slice_rows(first, rows),
-                      stored.size() == 1 ? stored[0].group(group) : stored[group],
-                      options.bias ? bias.slice_rows(group, 1) : bias, out.slice_rows(first, rows),
-                      options.epilogue});
-    check_fits_int32(groups.back());
+  for (int64_t group = 0; group < w.count; first = ends[group++]) {
+    if (ends[group] == first) continue;
+    add(first, ends[group] - first, rows, w[group], options.bias ? bias.slice_rows(group, 1) : bias,
+        options.epilogue);
   }
-  if (first < x.rows()) groups.push_back(zeros_into(out.slice_rows(first, x.rows() - first)));
-  run_groups(groups, options.activations, /*check_outputs=*/false);
+  if (first < m) {
+    // A product over no K at all writes zeros.
+    const Operand nothing(ConstView{nullptr, out.type == DType::kInt32 ? DType::kInt8 : out.type});
+    add(first, m - first, nothing, nothing.slice_rows(0, out.cols), {}, {});
+  }
+  call.make_plan(options.activations);
 }
 
 }  // namespace
 
-void linear(const Operand& x, const Operand& w, const View& out, const LinearOptions& options) {
-  const Product product =
-      checked_product({x, w, out, options.bias, options.epilogue}, options.activations);
-  if (is_mx(x.type()) || is_mx(w.type()) || options.activations) {
-    return run_groups({&product, 1}, options.activations, /*check_outputs=*/false);
+void linear(const Operand& x, const Operand& w, const View& out, const LinearOptions& options,
+            const Context& context) {
+  if (has_scales(x.type()) || has_scales(w.type()) || options.activations || options.gather ||
+      options.scatter) {
+    check_weights(w, 1, w.rows(), w.k());
+    const int64_t end = options.gather ? std::ssize(*options.gather) : x.rows();
+    return grouped_linear(x, w, {&end, 1}, out, options, context);
   }
-  run_batch(product, {}, /*any_order=*/false);
+  run_batch(checked_product({x, w, out, options.bias, options.epilogue}, {}), {},
+            /*any_order=*/false, cpu::Machine(context));
 }
 
 void grouped_linear(const Operand& x, const Operand& w, std::span<const int64_t> ends,
-                    const View& out, const LinearOptions& options) {
-  check_weights(w, w.groups(), w.rows(), w.k());
-  check_product(x, out, options.bias, w.groups(), w.rows(), w.k());
-  run_grouped(x, {&w, 1}, w.groups(), ends, out, options);
+                    const View& out, const LinearOptions& options, const Context& context) {
+  GroupedCall call(context);
+  prepare(call, x, {w, x, out}, ends, out, options);
+  call.run();
 }
 
 void grouped_linear(const Operand& x, std::span<const Operand> w, std::span<const int64_t> ends,
-                    const View& out, const LinearOptions& options) {
-  for (size_t group = 0; group < w.size(); ++group) {
-    in_group(group, [&] { check_weights(w[group], 1, out.cols, x.k()); });
-  }
-  check_product(x, out, options.bias, std::ssize(w), out.cols, x.k());
-  run_grouped(x, w, std::ssize(w), ends, out, options);
+                    const View& out, const LinearOptions& options, const Context& context) {
+  GroupedCall call(context);
+  prepare(call, x, {w, x, out}, ends, out, options);
+  call.run();
 }
 
-void grouped_linear(std::span<const LinearGroup> groups, std::optional<DType> activations) {
+void grouped_linear(std::span<const LinearGroup> groups, std::optional<DType> activations,
+                    const Context& context) {
   check_activations(activations);
-  std::vector<Product> products;
-  products.reserve(groups.size());
+  GroupedCall call(context);
+  call.products.reserve(groups.size());
   for (const LinearGroup& group : groups) {
-    in_group(products.size(), [&] { products.push_back(checked_product(group, activations)); });
+    in_group(call.products.size(),
+             [&] { call.products.push_back(checked_product(group, activations)); });
   }
-  run_groups(products, activations, /*check_outputs=*/true);
+  call.keep_outputs_apart(/*among_outputs=*/true);
+  call.make_plan(activations);
+  call.run();
+}
+
+LinearPlan::LinearPlan(const Operand& x, const Operand& w, std::span<const int64_t> ends,
+                       const View& out, const LinearOptions& options, const Context& context)
+    : call_(std::make_shared<GroupedCall>(context)) {
+  prepare(*call_, x, {w, x, out}, ends, out, options);
+}
+
+void LinearPlan::run() const { call_->run(); }
+
+int64_t LinearPlan::workspace_bytes() const {
+  return call_->plan.workers * call_->plan.workspace_bytes;
+}
+
+std::ostream& operator<<(std::ostream& out, const LinearPlan& plan) {
+  return out << plan.call_->plan;
 }
 
 }  // namespace cubemm

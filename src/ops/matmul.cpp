@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "cpu/plan/any_order.hpp"
 #include "cubemm/core/limits.hpp"
 #include "ops/checks.hpp"
-#include "ops/run.hpp"
+#include "ops/dense_batch.hpp"
+#include "ops/grouped_call.hpp"
 
 namespace cubemm {
 
@@ -13,7 +13,7 @@ namespace {
 
 /// `matrix` as `groups` of [rows, K].
 ConstView checked_operand(const char* name, ConstView matrix, int64_t groups) {
-  if (is_mx(matrix.type)) {
+  if (has_scales(matrix.type)) {
     fail<TypeError>(name, " is ", name_of(matrix.type),
                     "; expected a dense type, or a call to linear");
   }
@@ -42,19 +42,21 @@ Product checked_batch(const ConstView& a, const ConstView& b, const View& out,
 
 }  // namespace
 
-void matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options) {
+void matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options,
+            const Context& context) {
   const Product batch = checked_batch(a, b, out, options);
   check_fits_int32(batch, options.outer);
-  run_batch(batch, options.outer, /*any_order=*/true);
+  run_batch(batch, options.outer, /*any_order=*/true, cpu::Machine(context));
 }
 
 void grouped_matmul(const ConstView& a, const ConstView& b, std::span<const int64_t> ends,
-                    const View& out, const Epilogue& epilogue) {
+                    const View& out, const Epilogue& epilogue, const Context& context) {
   check_shape("a", a, 1, a.rows, a.cols);
   check_shape("b", b, 1, b.rows, b.cols);
   const Product all = checked_batch(a, b, out, {.epilogue = epilogue});
   check_ends(ends, out.groups, a.cols, "the columns of a");
-  std::vector<Product> groups;
+  GroupedCall call(context);
+  std::vector<Product>& groups = call.products;
   groups.reserve(ends.size());
   int64_t first = 0;
   for (int64_t group = 0; group < out.groups; first = ends[group++]) {
@@ -62,10 +64,11 @@ void grouped_matmul(const ConstView& a, const ConstView& b, std::span<const int6
       return rows.elements.group(0).slice(0, first, rows.rows(), ends[group] - first);
     };
     groups.push_back({part(all.a), part(all.b), {}, out.group(group), epilogue});
-    check_fits_int32(groups.back());
-    cpu::transpose_if_faster(groups.back());
+    transpose_if_faster(groups.back());
   }
-  run_groups(groups, {}, /*check_outputs=*/false);
+  call.keep_outputs_apart(/*among_outputs=*/false);
+  call.make_plan({});
+  call.run();
 }
 
 }  // namespace cubemm

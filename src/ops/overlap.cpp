@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "cpu/pack/panel.hpp"
 #include "cubemm/core/limits.hpp"
 
 namespace cubemm {
@@ -22,11 +23,10 @@ std::array<Axis, 3> axes_of(const ConstView& view) {
            {view.group_stride, view.groups}}};
 }
 
-/// Packed weights are the library's own memory, which no output can be.
 template <class Hits>
 bool any_part(const Operand& input, const Hits& hits) {
-  return !input.packed && (hits(extent_of(input.elements)) ||
-                           (is_mx(input.type()) && hits(extent_of(input.scales))));
+  if (input.packed) return hits(packed_extent(input));
+  return hits(extent_of(input.elements)) || (is_mx(input.type()) && hits(extent_of(input.scales)));
 }
 
 }  // namespace
@@ -44,6 +44,13 @@ Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer,
   for (const Axis axis : axes_of(view)) include(axis);
   for (const BatchAxis& axis : outer) include({axis.*stride, axis.count});
   return extent;
+}
+
+Extent packed_extent(const Operand& packed) {
+  const ConstView& stack = packed.elements;
+  const int64_t total = packed.packed.value_or(PackedRows{}).total;
+  const int64_t bytes = cpu::PackedLayout(stack.type, total, stack.cols).bytes;
+  return extent_of({stack.data, DType::kInt8, stack.groups, 1, bytes, stack.group_stride, 0, 1});
 }
 
 bool overlaps_itself(const ConstView& out, std::span<const BatchAxis> outer) {
@@ -73,8 +80,9 @@ bool output_overlaps(const Product& batch, std::span<const BatchAxis> outer) {
   const Extent written = extent_of(batch.c, outer);
   return written.overlaps(extent_of(batch.bias)) ||
          written.overlaps(extent_of(batch.a.elements, outer, &BatchAxis::a_stride)) ||
-         (!batch.b.packed &&
-          written.overlaps(extent_of(batch.b.elements, outer, &BatchAxis::b_stride)));
+         written.overlaps(batch.b.packed
+                              ? packed_extent(batch.b)
+                              : extent_of(batch.b.elements, outer, &BatchAxis::b_stride));
 }
 
 bool outputs_overlap(std::span<const Product> groups, bool among_outputs) {

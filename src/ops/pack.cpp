@@ -1,12 +1,12 @@
 #include "cubemm/ops/pack.hpp"
 
-#include "cpu/instruction_sets.hpp"
+#include "cpu/machine.hpp"
 #include "cpu/pack/unpack.hpp"
 #include "cpu/rows.hpp"
 #include "cubemm/core/limits.hpp"
 #include "ops/checks.hpp"
 #include "ops/overlap.hpp"
-#include "ops/parallel_rows.hpp"
+#include "ops/share_work.hpp"
 
 namespace cubemm {
 
@@ -16,9 +16,9 @@ using cpu::kPanelWidth;
 
 /// Calls `body(group, first, rows)` with each panel's rows of `weights`.
 template <class Body>
-void for_each_panel(const Operand& weights, const Body& body) {
-  for_each_row(weights.groups(), ceil_div(weights.rows(), kPanelWidth), kPanelWidth * weights.k(),
-               [&](int64_t group, int64_t panel) {
+void share_panels(const Threads& threads, const Operand& weights, const Body& body) {
+  for_each_row(threads, weights.groups(), ceil_div(weights.rows(), kPanelWidth),
+               kPanelWidth * weights.k(), [&](int64_t group, int64_t panel) {
                  const int64_t first = panel * kPanelWidth;
                  const int64_t count = std::min<int64_t>(kPanelWidth, weights.rows() - first);
                  body(group, first, weights.group(group).slice_rows(first, count));
@@ -27,27 +27,52 @@ void for_each_panel(const Operand& weights, const Body& body) {
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Operand& weights) {
-  check_unpacked("w", weights);
-  const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  const cpu::PackedLayout layout(weights.type(), weights.rows(), weights.k());
-  memory_ = std::make_shared<Buffer>(weights.groups() * layout.bytes + cpu::kPanelSlack);
-  operand_.elements = {memory_->data(), weights.type(), weights.groups(),
-                       weights.rows(),  weights.k(),    layout.bytes};
-  operand_.packed = {0, weights.rows()};
-
-  for_each_panel(weights, [&](int64_t group, int64_t first, const Operand& rows) {
-    uint8_t* matrix = memory_->data() + group * layout.bytes;
-    const int64_t panel = first / kPanelWidth;
-    const cpu::PrefetchRange next =
-        cpu::memory_of(rows.elements.slice_rows(rows.rows(), rows.rows()));
-    constexpr int64_t kMostAhead = 512 << 10;
-    kernels.pack({rows.elements, rows.scales, matrix + panel * layout.panel_bytes,
-                  next.bytes() <= kMostAhead ? next : cpu::PrefetchRange{}});
-  });
+int64_t packed_bytes(DType type, int64_t groups, int64_t rows, int64_t k) {
+  check_size("w", groups, rows, k);
+  check_row_type("w", type, k);
+  return groups * cpu::PackedLayout(type, rows, k).bytes + cpu::kPanelSlack;
 }
 
-void unpack(const Operand& packed, const View& elements, const View& scales) {
+Operand packed_view(std::span<const uint8_t> memory, DType type, int64_t groups, int64_t rows,
+                    int64_t k) {
+  if (const int64_t bytes = packed_bytes(type, groups, rows, k); std::ssize(memory) < bytes) {
+    fail("memory has ", memory.size(), " bytes; expected at least ", bytes,
+         ", as packed_bytes says");
+  }
+  Operand packed(
+      ConstView{memory.data(), type, groups, rows, k, cpu::PackedLayout(type, rows, k).bytes});
+  packed.packed = {0, rows};
+  return packed;
+}
+
+Operand pack(const Operand& weights, std::span<uint8_t> memory, const Context& context) {
+  check_unpacked("w", weights);
+  Operand packed =
+      packed_view(memory, weights.type(), weights.groups(), weights.rows(), weights.k());
+  check_apart("memory", packed_extent(packed), weights);
+  const cpu::Machine machine(context);
+  const cpu::PackedLayout layout(weights.type(), weights.rows(), weights.k());
+  share_panels(machine.threads, weights, [&](int64_t group, int64_t first, const Operand& rows) {
+    uint8_t* panel =
+        memory.data() + group * layout.bytes + first / kPanelWidth * layout.panel_bytes;
+    const cpu::PrefetchRange next =
+        cpu::memory_of(rows.elements.slice_rows(rows.rows(), rows.rows()));
+    machine.routines().pack(
+        {rows.elements, rows.scales, panel,
+         next.bytes() <= cpu::blocking::kPackPrefetchBytes ? next : cpu::PrefetchRange{}});
+  });
+  return packed;
+}
+
+PackedWeights::PackedWeights(const Operand& weights, const Context& context) {
+  check_unpacked("w", weights);
+  memory_ = std::make_shared<Buffer>(
+      packed_bytes(weights.type(), weights.groups(), weights.rows(), weights.k()));
+  operand_ = pack(weights, {memory_->data(), static_cast<size_t>(memory_->size())}, context);
+}
+
+void unpack(const Operand& packed, const View& elements, const View& scales,
+            const Context& context) {
   if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
   check_operand("w", packed);
   if (elements.type != packed.type()) {
@@ -56,13 +81,16 @@ void unpack(const Operand& packed, const View& elements, const View& scales) {
   check_shape("elements", elements, packed.groups(), packed.rows(), packed.k());
   check_operand("elements", {elements, scales});
   check_contiguous_rows("elements", elements);
+  check_apart("elements", extent_of(elements), packed);
   if (is_mx(packed.type())) {
     check_contiguous_rows("scales", scales);
-    check_apart("scales", scales, elements);
+    check_apart("scales", extent_of(scales), packed);
+    check_apart("scales", extent_of(scales), elements);
   }
-  const cpu::RowKernels& kernels = *cpu::instruction_set().rows;
-  for_each_panel(packed, [&](int64_t group, int64_t first, const Operand& rows) {
-    cpu::unpack_rows(kernels, rows, 0, elements.group(group).slice_rows(first, rows.rows()),
+  const cpu::Machine machine(context);
+  share_panels(machine.threads, packed, [&](int64_t group, int64_t first, const Operand& rows) {
+    cpu::unpack_rows(machine.routines(), rows, 0,
+                     elements.group(group).slice_rows(first, rows.rows()),
                      scales.group(group).slice_rows(first, rows.rows()));
   });
 }

@@ -3,18 +3,17 @@
 #include <cstring>
 
 #include "ops/checks.hpp"
-#include "ops/overlap.hpp"
 
 namespace cubemm {
 
 namespace {
 
-double largest_magnitude(const ConstView& integers) {
+double largest_magnitude(const ConstView& integers, const int32_t* rows = nullptr) {
   int64_t largest = 0;
   for (int64_t row = 0; row < integers.rows; ++row) {
     for (int64_t col = 0; col < integers.cols; ++col) {
       int32_t value = 0;
-      std::memcpy(&value, integers.at(row, col), sizeof value);
+      std::memcpy(&value, integers.at(rows != nullptr ? rows[row] : row, col), sizeof value);
       largest = std::max(largest, std::abs(int64_t{value}));
     }
   }
@@ -74,8 +73,9 @@ void check_fits_int32(const Product& product, std::span<const BatchAxis> outer) 
   if (product.c.type != DType::kInt32) return;
   double old = 0;
   if (product.epilogue.beta != 0) {
-    for_each_matrix(product.c, outer,
-                    [&](const View& matrix) { old = std::max(old, largest_magnitude(matrix)); });
+    for_each_matrix(product.c, outer, [&](const View& matrix) {
+      old = std::max(old, largest_magnitude(matrix, product.scatter.rows));
+    });
   }
   const double reach = std::abs(double{product.epilogue.alpha}) *
                            static_cast<double>(product.k() * kLargestProduct) +

@@ -6,6 +6,7 @@
 #include "cubemm/ascend/components/block_context.hpp"
 #include "cubemm/ascend/components/exact_operands.hpp"
 #include "cubemm/ascend/model/engine.hpp"
+#include "cubemm/block/block_loop.hpp"
 
 namespace cubemm::cube {
 namespace {
@@ -66,16 +67,7 @@ class Mutants {
   Report without(const CallFilter& drops) {
     Report report = launch(chip_named("950"), 1, operands_.buffers(), [&] {
       MutantEngine engine{{current_core(), problem_.types()}, drops};
-      const BlockParams params = params_.block_params(problem_);
-      if (is_mx(problem_.a)) {
-        BlockMmadMx block(engine, params_.full_load);
-        block.Init(problem_.shape_of(0), std::get<MxMmadParams>(params));
-        run_tiles(block);
-      } else {
-        BlockMmadBasic block(engine, params_.full_load);
-        block.Init(problem_.k, std::get<BasicMmadParams>(params));
-        run_tiles(block);
-      }
+      is_mx(problem_.a) ? run_tiles<SeparateRings>(engine) : run_tiles<SharedRing>(engine);
     });
     EXPECT_EQ(operands_.mismatches(), 0) << "the results alone never show a missing flag";
     return report;
@@ -90,7 +82,10 @@ class Mutants {
   std::vector<FlagCall> calls;
 
  private:
-  void run_tiles(auto& block) {
+  template <template <class> class Staging>
+  void run_tiles(MutantEngine& engine) {
+    BlockLoop<MutantEngine, Staging<MutantEngine>> block(engine);
+    block.configure(tiling_of(params_.block_params(problem_), params_.full_load, problem_.k));
     const TensorProduct whole = ProblemTensors(problem_, params_, operands_.addresses())[0];
     for (int64_t tile = 0; tile < 6; ++tile)
       block(whole.slice(tile / 3 * 16, tile % 3 * 32, 16, 32));

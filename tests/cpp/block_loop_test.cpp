@@ -2,8 +2,8 @@
 #include <string>
 #include <tuple>
 
-#include "cubemm/block/block_mmad_basic.hpp"
-#include "cubemm/block/block_mmad_mx.hpp"
+#include "cubemm/ascend/components/block_params.hpp"
+#include "cubemm/block/block_loop.hpp"
 #include "exact_problem.hpp"
 
 namespace cubemm::test {
@@ -25,7 +25,10 @@ struct RecordingEngine {
   void set_flag(Event e) { EXPECT_FALSE(std::exchange(flags[{e.from, e.to, e.id}], true)); }
   void wait_flag(Event e) { EXPECT_TRUE(std::exchange(flags[{e.from, e.to, e.id}], false)); }
   Window stage_a(int slot, const Product&, Window window) { return note('A', slot, window); }
-  Window stage_b(int slot, const Product&, Window window) { return note('B', slot, window); }
+  Span columns_from(const Product& tile, int64_t first) const {
+    return {first, std::min(nc, tile.n() - first)};
+  }
+  Window stage_b(int slot, const Product&, Span, Window window) { return note('B', slot, window); }
   Window stage_scales(int slot, const Product&, Window window) { return note('S', slot, window); }
   Window stage_bias(int slot, const Product&) { return note('b', slot); }
   Window open_accumulator(int slot, const Product&) { return note('C', slot); }
@@ -38,27 +41,35 @@ struct RecordingEngine {
   }
   void multiply(Window, Window) { moves += "* "; }
   void drain(Window, const Product&) { moves += "| "; }
-  static void look_ahead(const Product&) {}
+  bool needs_pass_again() { return repeats-- > 0; }
 
   Window note(char letter, int slot, Window window = {}) {
     moves += {letter, static_cast<char>('0' + slot), ' '};
     return window;
   }
 
-  std::string moves;
-  std::map<std::tuple<Pipe, Pipe, int>, bool> flags;
+  int64_t nc = INT64_MAX;
+  int repeats = 0;
+  std::string moves{};
+  std::map<std::tuple<Pipe, Pipe, int>, bool> flags{};
 };
 
-/// The moves for two tiles that share their rows of A.
+template <template <class> class Staging>
+std::string moves_for(const GemmShape& shape, const BlockTiling& tiling,
+                      RecordingEngine&& engine = {}) {
+  ExactProblem p(shape.m, shape.n, shape.k);
+  BlockLoop<RecordingEngine, Staging<RecordingEngine>> loop(engine);
+  loop.configure(tiling);
+  loop({p.x_view(), p.w, tiling.has_bias ? p.bias_view() : ConstView{}, p.y_view()});
+  return engine.moves;
+}
+
+/// The MX block's moves for two tiles that share their rows of A.
 template <FullLoad kFullLoad = FullLoad::kNone>
 std::string moves_for(int64_t k, MxL1Params windows, bool has_bias = false,
                       bool ping_pong = false) {
-  ExactProblem p(16, 32, k);
-  RecordingEngine engine;
-  BlockMmadMx<RecordingEngine> block(engine, kFullLoad);
-  block.Init({16, 32, k}, {{16, 16, 64}, windows, has_bias, ping_pong});
-  block(p.product());
-  return engine.moves;
+  const MxMmadParams params{{16, 16, 64}, windows, has_bias, ping_pong};
+  return moves_for<SeparateRings>({16, 32, k}, tiling_of(params, kFullLoad));
 }
 
 TEST(BlockLoop, StagesEachWindowOnce) {
@@ -86,12 +97,7 @@ TEST(BlockLoop, RefusesWindowsThatSplitAScalePair) {
 }
 
 std::string basic_moves_for(int64_t k, const BasicMmadParams& params, FullLoad full_load) {
-  ExactProblem p(32, 32, k);
-  RecordingEngine engine;
-  BlockMmadBasic<RecordingEngine> block(engine, full_load);
-  block.Init(k, params);
-  block(p.product());
-  return engine.moves;
+  return moves_for<SharedRing>({32, 32, k}, tiling_of(params, full_load, k));
 }
 
 TEST(BlockLoop, TheBasicBlockFillsOneStageAtATime) {
@@ -104,6 +110,18 @@ TEST(BlockLoop, TheBasicBlockLoadsAFullOperandOnce) {
             "C0 A0 B0 * B1 * | C1 B0 * B1 * | ");
   EXPECT_EQ(basic_moves_for(64, {32, 32, 32, 16, 16, 32, 1, 1}, FullLoad::kB),
             "C0 A0 B0 * A0 * | C0 A0 * A0 * | C0 A0 B0 * A0 * | C0 A0 * A0 * | ");
+}
+
+TEST(BlockLoop, EachWindowOfAMeetsEveryBlockOfColumns) {
+  const BlockTiling tiling{16, 32, 16, 32, 64, /*a_window=*/96, /*b_window=*/64, INT64_MAX};
+  EXPECT_EQ(moves_for<SeparateRings>({16, 32, 128}, tiling, {.nc = 16}),
+            "C0 S0 A0 B0 * B0 * B0 * B0 * A0 B0 * B0 * | ");
+}
+
+TEST(BlockLoop, ARepeatedPassStagesAFullyLoadedOperandAgain) {
+  const BlockTiling tiling{16, 16, 16, 16, 64, 64, 64, 64, 1, 1, FullLoad::kA};
+  EXPECT_EQ(moves_for<SeparateRings>({16, 32, 64}, tiling, {.repeats = 1}),
+            "C0 S0 A0 B0 * | C0 S0 A0 B0 * | C0 S0 B0 * | ");
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace {
 /// By trying every code. Ties go to the even one.
 double nearest_element(DType format, double value) {
   double best = 0;
-  for (int code = 1; code <= mx_format(format).largest_code; ++code) {
+  for (int code = 1; code <= element_of(format).largest_code; ++code) {
     const double element = element_value(format, code);
     const double gain = std::abs(best - std::abs(value)) - std::abs(element - std::abs(value));
     if (gain > 0 || (gain == 0 && code % 2 == 0)) best = element;
@@ -18,14 +18,14 @@ double nearest_element(DType format, double value) {
 
 TEST(Conversions, QuantizeFindsTheNearestElement) {
   for (const DType type : kFloats) {
-    const Matrix x = Matrix::random(type, 4, 3 * kMxBlock);
+    const Matrix x = Matrix::random(type, 4, 3 * kScaleBlock);
     for (const DType format : kFormats) {
       std::vector<double> expected = values_of(x);
-      for (auto block = expected.begin(); block != expected.end(); block += kMxBlock) {
-        const auto [lowest, highest] = std::minmax_element(block, block + kMxBlock);
+      for (auto block = expected.begin(); block != expected.end(); block += kScaleBlock) {
+        const auto [lowest, highest] = std::minmax_element(block, block + kScaleBlock);
         const double scale = std::ldexp(
-            1, std::ilogb(std::max(-*lowest, *highest)) - mx_format(format).max_exponent);
-        std::transform(block, block + kMxBlock, block, [&](double value) {
+            1, std::ilogb(std::max(-*lowest, *highest)) - element_of(format).max_exponent);
+        std::transform(block, block + kScaleBlock, block, [&](double value) {
           return nearest_element(format, value / scale) * scale;
         });
       }
@@ -56,10 +56,10 @@ TEST(Conversions, EveryInstructionSetQuantizesAnyBitsAlike) {
 }
 
 TEST(Conversions, QuantizeFollowsTheStridesOfASingleColumnOfScales) {
-  const std::vector<float> x(3 * kMxBlock, 1);
+  const std::vector<float> x(3 * kScaleBlock, 1);
   std::vector<uint8_t> elements(x.size());
   std::vector<uint8_t> scales(6);
-  quantize(view(x.data(), 3, kMxBlock), view(elements.data(), DType::kMxInt8, 1, 3, kMxBlock),
+  quantize(view(x.data(), 3, kScaleBlock), view(elements.data(), DType::kMxInt8, 1, 3, kScaleBlock),
            {scales.data(), DType::kE8M0, 1, 3, 1, 0, 2, 2});
   EXPECT_EQ(scales, (std::vector<uint8_t>{kScaleBias, 0, kScaleBias, 0, kScaleBias, 0}));
 }

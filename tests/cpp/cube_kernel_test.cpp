@@ -5,7 +5,7 @@
 
 #include "cubemm/ascend/components/block_context.hpp"
 #include "cubemm/ascend/components/exact_operands.hpp"
-#include "cubemm/ascend/plan/cube_planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::test {
 namespace {

@@ -2,7 +2,8 @@
 // right. Under the sanitizers, this also checks that refusing reads and overflows nothing.
 #include <deque>
 
-#include "cubemm/cpu/planner.hpp"
+#include "cpu/engine/launch.hpp"
+#include "cpu/plan/blocking.hpp"
 #include "exact_problem.hpp"
 #include "matrix.hpp"
 
@@ -189,43 +190,35 @@ TEST_F(Fuzz, Quantize) {
   });
 }
 
-TEST_F(Fuzz, GroupTilings) {
-  repeat([&](int64_t m, int64_t n, int64_t k, int64_t /*groups*/) {
-    const Matrix x = Matrix::random(any_weight(), m, 4 * k);
-    const Matrix w = Matrix::random(any_weight(), 4 * n, 4 * k);
-    const PackedWeights packed = pack(w);
-    const View y = memory_.emplace_back(DType::kFloat32, m, 4 * n).view();
-    const std::array groups{Product{x, below(2) == 0 ? Operand(w) : Operand(packed), {}, y}};
-    const int64_t base_k = MXFP_DIVISOR_SIZE << below(2);
-    const auto size = [&] { return spoilt(below(40)); };
-    const auto window = [&] { return spoilt(base_k << below(3)); };
-    const GroupTiling tiling{
-        {size(), size(), size()},
-        {{size(), size(), spoilt(base_k)}, {window(), window(), spoilt(4 * base_k)}}};
-    if (!is_accepted([&] { cpu::launch(groups, {}, {{tiling}, 1}); })) return;
-    EXPECT_TRUE(Expected(x, w).matches(y));
-  });
-}
-
-TEST_F(Fuzz, BatchedTilings) {
-  repeat([&](int64_t m, int64_t n, int64_t k, int64_t /*groups*/) {
-    const bool is_integer = below(3) == 0;
-    const Matrix a = Matrix::random(is_integer ? DType::kInt8 : any_float(), m, 2 * k);
-    const Matrix b = Matrix::random(is_integer ? DType::kInt8 : any_float(), 4 * n, 2 * k);
-    const View c =
-        memory_.emplace_back(is_integer ? DType::kInt32 : DType::kFloat32, m, 4 * n).view();
-    const auto size = [&] { return static_cast<uint32_t>(spoilt(below(70))); };
-    const BasicSchedulerParams tiles{size(), size(), size(), size(), size(), size()};
-    const auto part_of = [&](int64_t whole) { return spoilt(1 + below(whole + 1)); };
-    const BatchedTiling tiling{
-        tiles,
-        {spoilt(tiles.mL1), spoilt(tiles.nL1), spoilt(tiles.kL1), part_of(tiles.mL1),
-         part_of(tiles.nL1), part_of(tiles.kL1), spoilt(1 << below(3)), spoilt(1 + below(2))},
-        one_of({FullLoad::kNone, FullLoad::kA, FullLoad::kB}),
-        spoilt(1)};
-    if (!is_accepted([&] { cpu::launch({a, b, {}, c}, {}, {tiling}); })) return;
-    EXPECT_TRUE(Expected(a, b).matches(c));
-  });
+/// The planner's tile shapes only change speed, so any other one must be right too.
+TEST(FuzzPlans, TileShapes) {
+  std::mt19937 random(1);
+  const auto from_1_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
+  const std::vector<DType> types = weight_types();
+  const std::vector<std::string_view> isas = cpu::available_isas();
+  for (int trial = 0; trial < kTrials / 2 && !HasFailure(); ++trial) {
+    SCOPED_TRACE(trial);
+    const bool is_integer = random() % 8 == 0;
+    const DType w_type = is_integer ? DType::kInt8 : types[random() % types.size()];
+    const DType x_type = is_integer          ? DType::kInt8
+                         : random() % 2 == 0 ? kFloats.at(random() % kFloats.size())
+                                             : kFormats.at(random() % kFormats.size());
+    const int64_t k = depth_for(w_type, from_1_to(300));
+    const Matrix x = Matrix::random(x_type, from_1_to(15), k);
+    const Matrix w = Matrix::random(w_type, from_1_to(150), k);
+    const Matrix y(is_integer ? DType::kInt32 : DType::kFloat32, x.view().rows, w.view().rows);
+    const Product product{x, random() % 2 == 0 ? Operand(w) : Operand(pack(w)), {}, y.view()};
+    // This gives memory of exactly the planned size, which a sanitizer guards.
+    const cpu::Machine machine(
+        {.max_isa = isas[random() % isas.size()], .memory = std::pmr::new_delete_resource()});
+    const cpu::TileShape tile{from_1_to(20), from_1_to(160), 64 * from_1_to(5),
+                              static_cast<FullLoad>(random() % 3)};
+    const cpu::ProductPlan plan =
+        cpu::plan_blocks(product, cpu::choose_kernel(*machine.isa, x_type, w_type, {}),
+                         cpu::SumOrder::kSequential, tile, machine.budget);
+    cpu::launch({&product, 1}, {{plan}, 1, plan.workspace.bytes}, machine);
+    EXPECT_TRUE(Expected(x, w).matches(y.view())) << plan;
+  }
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ class Machine : public testing::Test {
     std::ofstream(root_ / path) << text;
   }
   std::optional<int> limit() const { return cgroup_cpu_limit(root_); }
-  std::optional<int64_t> l2_bytes() const { return l2_bytes_per_core(root_); }
+  std::optional<int64_t> bytes_in(int level) const { return cache_bytes_per_core(level, root_); }
 
  private:
   std::filesystem::path root_ = testing::TempDir() + "machine" + std::to_string(getpid());
@@ -55,21 +55,31 @@ TEST_F(Machine, TheQuotaIsFoundWhereverVersion1IsMounted) {
 }
 
 TEST_F(Machine, TheL2SizeIsOneCoresShare) {
-  EXPECT_EQ(l2_bytes(), std::nullopt);
+  EXPECT_EQ(bytes_in(2), std::nullopt);
   write("cache/index0/level", "1\n");
   write("cache/index0/size", "64K\n");
   write("cache/index1/level", "2\n");
-  EXPECT_EQ(l2_bytes(), std::nullopt);  // as on Arm machines whose firmware gives no sizes
+  EXPECT_EQ(bytes_in(2), std::nullopt);  // as on Arm machines whose firmware gives no sizes
   write("cache/index1/size", "2048K\n");
   write("cache/index1/shared_cpu_map", "00000001,00000001\n");
   write("topology/thread_siblings", "00000001,00000001\n");
-  EXPECT_EQ(l2_bytes(), 2048 << 10);
+  EXPECT_EQ(bytes_in(2), 2048 << 10);
   write("cache/index1/shared_cpu_map", "00f00\n");
   write("topology/thread_siblings", "00100\n");
-  EXPECT_EQ(l2_bytes(), 512 << 10);
+  EXPECT_EQ(bytes_in(2), 512 << 10);
 }
 
-TEST_F(Machine, ThisOneHasAnL2Size) { EXPECT_GE(l2_bytes_per_core(), 64 << 10); }
+TEST_F(Machine, TheL1SizeIsThatForData) {
+  write("cache/index0/level", "1\n");
+  write("cache/index0/type", "Instruction\n");
+  write("cache/index0/size", "32K\n");
+  write("cache/index1/level", "1\n");
+  write("cache/index1/type", "Data\n");
+  write("cache/index1/size", "48K\n");
+  EXPECT_EQ(bytes_in(1), 48 << 10);
+}
+
+TEST_F(Machine, ThisOneHasAnL2Size) { EXPECT_GE(cache_bytes_per_core(2), 64 << 10); }
 
 }  // namespace
 }  // namespace cubemm::test

@@ -17,7 +17,7 @@ uint32_t bits_of_one(DType type) {
   if (type == DType::kFloat16) return 0x3c00;
   if (is_float(type)) return uint32_t{127} << mantissa_bits(type);
   uint8_t code = 1;
-  while (is_mx(type) && element_value(type, code) != 1) ++code;
+  while (has_scales(type) && element_value(type, code) != 1) ++code;
   return code;
 }
 
@@ -30,7 +30,7 @@ uint32_t random_bits(DType type, std::mt19937& random) {
   }
   while (true) {
     const auto code = static_cast<uint8_t>(random() % (1 << bit_width(type)));
-    if (!is_mx(type) || std::isfinite(element_value(type, code))) return code;
+    if (!has_scales(type) || std::isfinite(element_value(type, code))) return code;
   }
 }
 
@@ -43,13 +43,31 @@ double half_value(uint32_t bits) {
   return bits >> 15 == 0 ? magnitude : -magnitude;
 }
 
+/// Where an element starts: a byte, and a bit within it.
+std::pair<const uint8_t*, int> place_of(const ConstView& matrix, int64_t row, int64_t col) {
+  const bool is_nibble = bit_width(matrix.type) == 4;
+  if (!is_gguf(matrix.type)) return {matrix.at(row, col), is_nibble ? col % 2 * 4 : 0};
+  const int64_t index = col % kScaleBlock;
+  const uint8_t* elements = matrix.at(row, col - index) + scale_bytes(matrix.type);
+  return {elements + (is_nibble ? index % 16 : index), is_nibble ? index / 16 * 4 : 0};
+}
+
+const uint8_t* scale_of(const Operand& matrix, int64_t row, int64_t block) {
+  return is_gguf(matrix.type()) ? matrix.elements.at(row, block * kScaleBlock)
+                                : matrix.scales.at(row, block);
+}
+
 double value_at(const Operand& matrix, int64_t row, int64_t col) {
   const DType type = matrix.type();
+  const auto [unit, shift] = place_of(matrix.elements, row, col);
   uint32_t bits = 0;
-  std::memcpy(&bits, matrix.elements.at(row, col), matrix.elements.unit_bytes());
-  if (bit_width(type) == 4) bits = bits >> (col % 2 * 4) & 15;
-  if (is_mx(type)) {
-    return element_value(type, bits) * scale_value(*matrix.scales.at(row, col / kMxBlock));
+  std::memcpy(&bits, unit, matrix.elements.unit_bytes());
+  if (bit_width(type) == 4) bits = bits >> shift & 15;
+  if (has_scales(type)) {
+    uint32_t scale = 0;
+    std::memcpy(&scale, scale_of(matrix, row, col / kScaleBlock), scale_bytes(type));
+    return element_value(type, bits) *
+           (format_of(type).scale == DType::kE8M0 ? scale_value(scale) : half_value(scale));
   }
   if (type == DType::kInt8) return static_cast<int8_t>(bits);
   if (type == DType::kInt32) return static_cast<int32_t>(bits);
@@ -68,6 +86,14 @@ bool is_stored_as(double got, double exact, double bound, DType type) {
 
 }  // namespace
 
+std::vector<DType> weight_types() {
+  std::vector<DType> types;
+  for (const Format& format : kFormatTable) {
+    if (has_scales(format.type) || is_float(format.type)) types.push_back(format.type);
+  }
+  return types;
+}
+
 Matrix::Matrix(DType type, int64_t rows, int64_t cols) {
   const int64_t blocks = is_mx(type) ? block_count(cols) : 0;
   bytes_[0].resize(rows * storage_bytes(type, cols), 0xff);
@@ -79,11 +105,17 @@ Matrix::Matrix(DType type, int64_t rows, int64_t cols) {
 Matrix Matrix::random(DType type, int64_t rows, int64_t cols, unsigned seed) {
   std::mt19937 random(seed + 1000 * rows + cols);
   Matrix matrix(type, rows, cols);
+  if (depth_for(type, cols) != cols) return matrix;  // which every call refuses
   for (int64_t i = 0; i < rows * cols; ++i) {
     matrix.set_bits(i / cols, i % cols, random_bits(type, random));
   }
-  for (uint8_t& scale : matrix.bytes_[1]) {
-    scale = kScaleBias - mx_format(type).max_exponent - 2 + random() % 4;
+  const int64_t blocks = !has_scales(type) ? 0 : block_count(cols);
+  for (int64_t i = 0; i < rows * blocks; ++i) {
+    const int exponent = -element_of(type).max_exponent;
+    matrix.set_scale_bits(i / blocks, i % blocks,
+                          format_of(type).scale == DType::kE8M0
+                              ? kScaleBias + exponent - 2 + random() % 4
+                              : random_bits(DType::kFloat16, random) + exponent * 1024);
   }
   return matrix;
 }
@@ -97,11 +129,13 @@ Matrix Matrix::identity(DType type, int64_t rows, int64_t cols) {
 }
 
 void Matrix::set_bits(int64_t row, int64_t col, uint32_t bits) const {
-  uint8_t* unit = view_.at(row, col);
-  if (bit_width(view_.type) == 4) {
-    bits = col % 2 == 0 ? (*unit & 0xf0) | bits : (*unit & 0x0f) | bits << 4;
-  }
-  std::memcpy(unit, &bits, view_.unit_bytes());
+  const auto [unit, shift] = place_of(view_, row, col);
+  if (bit_width(view_.type) == 4) bits = (*unit & 0xf0 >> shift) | bits << shift;
+  std::memcpy(const_cast<uint8_t*>(unit), &bits, view_.unit_bytes());
+}
+
+void Matrix::set_scale_bits(int64_t row, int64_t block, uint32_t bits) const {
+  std::memcpy(const_cast<uint8_t*>(scale_of(*this, row, block)), &bits, scale_bytes(view_.type));
 }
 
 std::vector<double> values_of(const Operand& matrix) {

@@ -14,6 +14,14 @@ inline constexpr std::array kFormats{DType::kE2M1, DType::kE1M2, DType::kE4M3, D
                                      DType::kMxInt8};
 inline constexpr std::array kFloats{DType::kFloat32, DType::kFloat16, DType::kBFloat16};
 
+/// Every row of the format table that float activations can meet, so a new one is tested at once.
+std::vector<DType> weight_types();
+
+/// `k`, or the next K that weights of this type can have.
+inline int64_t depth_for(DType type, int64_t k) {
+  return is_gguf(type) ? round_up(k, kScaleBlock) : k;
+}
+
 /// Owns exactly the bytes that it shows, so that a sanitizer sees any access past them.
 class Matrix {
  public:
@@ -28,6 +36,7 @@ class Matrix {
   static Matrix identity(DType type, int64_t rows, int64_t cols);
 
   void set_bits(int64_t row, int64_t col, uint32_t bits) const;
+  void set_scale_bits(int64_t row, int64_t block, uint32_t bits) const;
 
   const View& view() const { return view_; }
   const View& scales() const { return scales_; }

@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "exact_problem.hpp"
 #include "matrix.hpp"
 
@@ -12,12 +14,15 @@ constexpr int64_t kTopK = 2;
 constexpr float kLimit = 3;
 
 double gated(Gating gating, std::span<const double> sums, int64_t index) {
+  if (gating == Gating::kSquaredRelu) return std::pow(std::max(sums[index], 0.0), 2);
   const bool alternates = gating == Gating::kGptOss;
   const double gate = std::min<double>(sums[alternates ? 2 * index : index], kLimit);
   const double up =
       std::clamp<double>(sums[alternates ? 2 * index + 1 : kInner + index], -kLimit, kLimit);
-  return alternates ? gate / (1 + std::exp(-1.702 * gate)) * (up + 1)
-                    : gate / (1 + std::exp(-gate)) * up;
+  if (alternates) return gate / (1 + std::exp(-1.702 * gate)) * (up + 1);
+  if (gating == Gating::kSwiGlu) return gate / (1 + std::exp(-gate)) * up;
+  const double inner = std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * gate * gate * gate);
+  return gate * (1 + std::tanh(inner)) / 2 * up;
 }
 
 class Moe : public testing::Test {
@@ -25,6 +30,22 @@ class Moe : public testing::Test {
   static std::vector<Operand> experts_of(const Operand& all) {
     const int64_t rows = all.rows() / kExperts;
     return {all.slice_rows(0, rows), all.slice_rows(rows, rows)};
+  }
+
+  /// Each expert's gate rows, or its up rows.
+  static std::vector<Operand> half_of(const Operand& all, int half) {
+    return {all.slice_rows(half * kInner, kInner), all.slice_rows((2 + half) * kInner, kInner)};
+  }
+  ConstView half_of_bias(int half) const {
+    return gate_up_bias.view().slice(0, half * kInner, kExperts, kInner);
+  }
+
+  void expect_definition(const MoE& layer, Gating gating) const {
+    for_each_isa([&] {
+      const Matrix y(DType::kFloat32, kTokens, kHidden);
+      layer(x, ids, view(shares.data(), kTokens, kTopK), y.view());
+      EXPECT_TRUE(definition(gating).matches(y.view()));
+    });
   }
 
   Expected definition(Gating gating) const {
@@ -59,19 +80,31 @@ class Moe : public testing::Test {
 };
 
 TEST_F(Moe, MatchesItsDefinition) {
-  for (const Gating gating : {Gating::kSwiGlu, Gating::kGptOss}) {
-    const Expected expected = definition(gating);
-    for_each_isa([&] {
-      const PackedWeights packed = pack(gate_up);
-      for (const Operand& weights : {Operand(gate_up), Operand(packed)}) {
-        const MoE layer(experts_of(weights), experts_of(down),
-                        {gating, kLimit, gate_up_bias.view(), down_bias.view()});
-        const Matrix y(DType::kFloat32, kTokens, kHidden);
-        layer(x, ids, view(shares.data(), kTokens, kTopK), y.view());
-        EXPECT_TRUE(expected.matches(y.view()));
-      }
-    });
+  for (const Gating gating : {Gating::kSwiGlu, Gating::kGptOss, Gating::kGeGlu}) {
+    for (const Operand& weights : {Operand(gate_up), Operand(pack(gate_up))}) {
+      expect_definition(MoE(experts_of(weights), experts_of(down),
+                            {gating, kLimit, gate_up_bias.view(), down_bias.view()}),
+                        gating);
+    }
   }
+}
+
+TEST_F(Moe, TakesGateAndUpApart) {
+  const MoeOptions options{.limit = kLimit,
+                           .down_bias = down_bias.view(),
+                           .gate_bias = half_of_bias(0),
+                           .up_bias = half_of_bias(1)};
+  expect_definition(
+      MoE(half_of(pack(gate_up), 0), half_of(pack(gate_up), 1), experts_of(down), options),
+      Gating::kSwiGlu);
+  EXPECT_THROW(MoE(half_of(gate_up, 0), half_of(pack(gate_up), 1), experts_of(down)), TypeError);
+  EXPECT_THROW(MoE(experts_of(gate_up), experts_of(down), options), ValueError);
+}
+
+TEST_F(Moe, SquaredReluHasNoGate) {
+  expect_definition(MoE(half_of(gate_up, 0), experts_of(down),
+                        {Gating::kSquaredRelu, {}, half_of_bias(0), down_bias.view()}),
+                    Gating::kSquaredRelu);
 }
 
 TEST_F(Moe, RefusesBadRoutingBeforeWriting) {
@@ -82,6 +115,14 @@ TEST_F(Moe, RefusesBadRoutingBeforeWriting) {
   ids.back() = -1;
   EXPECT_THROW(layer(x, ids, weights, y.view()), ValueError);
   EXPECT_TRUE(y == Matrix(DType::kFloat32, kTokens, kHidden));
+}
+
+TEST_F(Moe, RefusesAnOutputOverItsIds) {
+  ids.resize(kTokens * kHidden);
+  EXPECT_THROW(MoE(experts_of(gate_up), experts_of(down))(
+                   x, std::span(ids).first(kTokens * kTopK), view(shares.data(), kTokens, kTopK),
+                   view(ids.data(), DType::kFloat32, 1, kTokens, kHidden)),
+               ValueError);
 }
 
 TEST(ExpertWeights, KeepTemporaries) {

@@ -6,6 +6,7 @@
 #include <cfenv>
 #include <thread>
 
+#include "core/threads.hpp"
 #include "exact_problem.hpp"
 #include "matrix.hpp"
 
@@ -42,8 +43,9 @@ TEST_F(Threads, EachTaskRunsOnceWhateverTheSizeOfOpenMpsTeam) {
     omp_set_num_threads(team);
     for (int count = 1; count < 12; ++count) {
       std::vector<int> runs(2 * static_cast<size_t>(count));
-      run_workers(
-          count, [&](int outer) { run_workers(2, [&](int inner) { ++runs[2 * outer + inner]; }); });
+      cubemm::Threads().run(count, [&](int outer) {
+        cubemm::Threads().run(2, [&](int inner) { ++runs[2 * outer + inner]; });
+      });
       EXPECT_EQ(runs, std::vector<int>(runs.size(), 1));
     }
     EXPECT_TRUE(solves());
@@ -110,7 +112,7 @@ TEST_F(Threads, AWorkersExceptionReachesTheCaller) {
   const auto task = [](int worker) {
     if (worker == 2) throw std::bad_alloc();
   };
-  EXPECT_THROW(run_workers(4, task), std::bad_alloc);
+  EXPECT_THROW(cubemm::Threads().run(4, task), std::bad_alloc);
   EXPECT_TRUE(solves());
 }
 

@@ -130,4 +130,6 @@ def lay_out(layout, operand):
     if isinstance(operand, cubemm.MXTensor):
         data, scales = layout(operand.data), layout(operand.scales)
         return cubemm.MXTensor(data, scales, operand.format, operand.k)
+    if isinstance(operand, cubemm.GGUFTensor):
+        return cubemm.GGUFTensor(layout(operand.data), operand.format)
     return layout(operand)

@@ -2,6 +2,7 @@
 
 import math
 
+import gguf
 import ml_dtypes
 import numpy as np
 
@@ -60,7 +61,24 @@ def codes_of(q):
     return data[..., : q.k]
 
 
+def gguf_type(fmt):
+    return gguf.GGMLQuantizationType[fmt.removeprefix("gguf_").upper()]
+
+
+def to_gguf(values, fmt):
+    return cubemm.GGUFTensor(gguf.quantize(np.float32(values), gguf_type(fmt)), fmt)
+
+
+def random_gguf(rng, shape, fmt):
+    """With a different scale in each block."""
+    sizes = 2.0 ** rng.uniform(-6, 3, (*shape[:-1], shape[-1] // 32))
+    return to_gguf(rng.standard_normal(shape) * np.repeat(sizes, 32, -1), fmt)
+
+
 def values_of(x):
+    if isinstance(x, cubemm.GGUFTensor):
+        with np.errstate(all="ignore"):
+            return gguf.dequantize(np.array(x.data, order="C"), gguf_type(x.format)).astype(float)
     if not isinstance(x, cubemm.MXTensor):
         return np.asarray(x).astype(np.float64)
     codes = np.asarray(x.scales)
@@ -115,6 +133,8 @@ def random_mx(rng, shape, fmt, scales=(120, 131)):
 
 
 def random_x(rng, shape, kind):
+    if kind in cubemm.GGUF_FORMATS:
+        return random_gguf(rng, shape, kind)
     if isinstance(kind, str):
         return random_mx(rng, shape, kind)
     if np.issubdtype(kind, np.integer):

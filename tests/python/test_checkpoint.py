@@ -95,7 +95,7 @@ def test_gguf(tmp_path, rng, order):
     values = values.astype(np.float32)
     tensors = {
         kind.name: (values, kind)
-        for kind in (kinds.MXFP4, kinds.BF16, kinds.F16, kinds.F32, kinds.Q8_0)
+        for kind in (kinds.MXFP4, kinds.BF16, kinds.F16, kinds.F32, kinds.Q4_1)
     }
     checkpoint = Checkpoint(write_gguf(tmp_path / "model.gguf", tensors, order))
     expected = gguf.dequantize(gguf.quantize(values, kinds.MXFP4), kinds.MXFP4)
@@ -105,9 +105,9 @@ def test_gguf(tmp_path, rng, order):
     assert torch.equal(torch.tensor(checkpoint["F32"]), torch.tensor(values))
     [(_, scales)] = checkpoint.scales(checkpoint.entries.values())
     np.testing.assert_array_equal(scales, checkpoint["MXFP4"].scales)
-    assert checkpoint.entries["Q8_0"].shape == (3, 5, 96)
-    with pytest.raises(ValueError, match="Q8_0 is Q8_0, an unsupported scheme"):
-        checkpoint["Q8_0"]
+    assert checkpoint.entries["Q4_1"].shape == (3, 5, 96)
+    with pytest.raises(ValueError, match="Q4_1 is Q4_1, an unsupported scheme; expected Q8_0"):
+        checkpoint["Q4_1"]
 
 
 def test_ordinary_parameters_with_telling_names_stay_dense(save):

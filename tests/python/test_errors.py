@@ -220,7 +220,7 @@ LAYER = {"gate_up": zeros(2, 6, 64), "down": zeros(2, 64, 3)}
         ({"down": zeros(2, 64, 3, dtype="i1")}, TypeError, "down is int8; expected"),
         ({"gate_up_bias": zeros(2, 3)}, ValueError, "gate_up_bias has shape [2, 3]; expected"),
         ({"down_bias": zeros(64)}, ValueError, "down_bias has shape [64]; expected [2, 64]"),
-        ({"activation": "gelu"}, ValueError, "activation is 'gelu'; expected swiglu or gpt_oss"),
+        ({"activation": "gelu"}, ValueError, "is 'gelu'; expected swiglu, gpt_oss, geglu or relu2"),
         ({"down_bias": [zeros(64), zeros(9)]}, ValueError, "down_bias holds ...; expected [N]"),
         ({"limit": "7"}, TypeError, "limit is '7'; expected a positive number"),
         ({"limit": 0}, ValueError, "limit is 0; expected a positive number"),

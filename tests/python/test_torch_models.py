@@ -10,6 +10,7 @@ import torch
 import transformers
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import preset_name_to_scheme
+from transformers.models.nemotron_h.modeling_nemotron_h import NemotronHExperts
 
 import cubemm
 import cubemm.torch
@@ -356,6 +357,41 @@ def test_the_experts_back_end_trains_like_transformers(tmp_path, model_type, set
         model(TOKENS, labels=TOKENS).loss.backward()
     for actual, expected in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_close(actual.grad, expected.grad, 1e-4)
+
+
+@pytest.fixture
+def fused_only(monkeypatch):
+    monkeypatch.setattr("cubemm.torch._experts._sum_in_steps", None)
+
+
+@pytest.mark.usefixtures("fused_only")
+@pytest.mark.parametrize(
+    "function", ["gelu_pytorch_tanh", "gelu_new", "gelu_fast", "gelu_accurate", "relu2"]
+)
+@torch.no_grad()
+def test_geglu_and_squared_relu_experts_are_fused(function):
+    if function == "relu2":
+        config = transformers.NemotronHConfig(hidden_size=64, moe_intermediate_size=40)
+        experts = NemotronHExperts(config)
+        for parameter in experts.parameters():
+            parameter.normal_(std=0.1)
+    else:
+        experts = tiny_models.build("qwen3_moe", hidden_act=function).model.layers[0].mlp.experts
+    call = 3 * torch.randn(5, 64), torch.randint(4, (5, 2)), torch.rand(5, 2)
+    expected = experts(*call)
+    assert_close(convert(experts, None)(*call), expected)
+
+
+@pytest.mark.usefixtures("fused_only")
+@torch.no_grad()
+def test_mapped_experts_with_gate_and_up_apart_are_fused(qwen):
+    mapped, merged = (
+        from_pretrained(qwen, mmap=mmap).model.layers[0].mlp.experts for mmap in (True, False)
+    )
+    assert isinstance(mapped.gate_up_proj, torch.nn.ModuleList)
+    call = torch.randn(5, 64), torch.randint(4, (5, 2)), torch.rand(5, 2)
+    for experts in (mapped, torch.compile(mapped, fullgraph=True, backend="aot_eager")):
+        assert torch.equal(experts(*call), merged(*call))
 
 
 @pytest.mark.parametrize("gradients", [False, True])

@@ -1,7 +1,8 @@
-// The two ways in which the block loop guards L1.
+// When the block loop stages each operand, and which flags guard the memory that holds it.
 #pragma once
 
 #include <algorithm>
+#include <utility>
 
 #include "cubemm/tile/buffer_ring.hpp"
 
@@ -60,12 +61,15 @@ struct Staged {
   typename E::StagedBias bias{};
 };
 
-/// The tiles to stage from. A fully loaded operand may be staged for more than the `pass` at hand.
+/// What to stage from. A fully loaded operand may be staged for more than the `pass` at hand.
 template <Engine E>
 struct Sources {
   const TileOf<E>& pass;
   const TileOf<E>& a;
   const TileOf<E>& b;
+  // Where the block loop is.
+  Window a_window{};
+  Span columns{};
 };
 
 /// A, B and the bias share a stage and its flag, as in the basic block. A fully loaded operand lies
@@ -89,9 +93,9 @@ class SharedRing {
         staged.a = engine_.stage_a(0, from.a, whole);
       }
       if (tiling.full_load != FullLoad::kB) {
-        staged.b = engine_.stage_b(slot, from.b, window);
+        staged.b = engine_.stage_b(slot, from.b, from.columns, window);
       } else if (begin_full_load()) {
-        staged.b = engine_.stage_b(0, from.b, whole);
+        staged.b = engine_.stage_b(0, from.b, from.columns, whole);
       }
       if (k == 0 && !from.pass.bias.empty()) staged.bias = engine_.stage_bias(slot, from.pass);
     });
@@ -115,7 +119,8 @@ class SharedRing {
   bool is_loaded_ = false;
 };
 
-/// A ring each for A, B, the scales and the bias, since the MX block's K windows differ.
+/// A ring each for A, B, the scales and the bias, whose K windows differ: the MX block's way, and
+/// the CPU's.
 template <Engine E>
 class SeparateRings {
  public:
@@ -143,8 +148,10 @@ class SeparateRings {
     const int64_t a_end = a_.cover(k, tiling.a_window, total, [&](int slot, Window window) {
       staged.a = engine_.stage_a(slot, from.a, window);
     });
-    const int64_t b_end = b_.cover(k, tiling.b_window, total, [&](int slot, Window window) {
-      staged.b = engine_.stage_b(slot, from.b, window);
+    if (std::exchange(columns_, from.columns) != from.columns) b_.drop();
+    const int64_t b_limit = tiling.b_window <= tiling.a_window ? a_end : total;
+    const int64_t b_end = b_.cover(k, tiling.b_window, b_limit, [&](int slot, Window window) {
+      staged.b = engine_.stage_b(slot, from.b, from.columns, window);
     });
     if (k == 0 && !from.pass.bias.empty()) {
       bias_.cover(0, 1, 1,
@@ -166,6 +173,7 @@ class SeparateRings {
   WindowRing<E> b_;
   WindowRing<E> scales_;
   WindowRing<E> bias_;
+  Span columns_;  // that `b_` holds
 };
 
 }  // namespace cubemm

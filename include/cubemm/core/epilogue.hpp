@@ -17,31 +17,37 @@ struct Epilogue {
   bool operator==(const Epilogue&) const = default;
 };
 
-/// How an expert turns two sums, gate and up, into one output. Both first cap gate at the limit
-/// and clamp up to +-limit.
+/// How an expert turns its first product into the input of its second. Those with a gate first cap
+/// it at the limit, and clamp up to +-limit.
 enum class Gating : uint8_t {
   kNone,
-  kSwiGlu,  // silu(gate) * up; the weights hold all gate rows, then all up rows
-  kGptOss,  // gate * sigmoid(1.702 gate) * (up + 1); gate and up rows alternate
+  kSwiGlu,       // silu(gate) * up
+  kGptOss,       // gate * sigmoid(1.702 gate) * (up + 1)
+  kGeGlu,        // gelu(gate) * up, with GELU's tanh form
+  kSquaredRelu,  // relu(up)^2, with no gate
 };
 
 struct Gate {
   Gating gating = Gating::kNone;
   float limit = std::numeric_limits<float>::infinity();
-  /// kSwiGlu: b and the bias show the gate rows, and each one's up row lies this many further on.
-  int64_t up_offset = 0;
+  /// Whether gate and up rows alternate in one matrix.
+  bool is_interleaved = false;
 
-  /// Consecutive rows of b that feed one output.
-  int64_t rows_per_output() const { return gating == Gating::kGptOss ? 2 : 1; }
+  /// Consecutive rows of the weights that feed one output.
+  int64_t rows_per_output() const { return is_interleaved ? 2 : 1; }
 };
 
-/// Adds row i of a result, times `weights[i]`, to row `rows[i]` of the output. The output is
-/// float32, with rows that are padded to whole blocks, and one thread must compute all of it.
+/// Sends row i of a result to row `rows[i]` of the output.
 struct Scatter {
   const int32_t* rows = nullptr;
+  /// If set, row i is multiplied by `weights[i]` and added to what is there. The output is then
+  /// float32, with rows that are padded to whole blocks, and one thread must compute all of it.
   const float* weights = nullptr;
 
   explicit operator bool() const { return rows != nullptr; }
+  Scatter from(int64_t row) const {
+    return {rows != nullptr ? rows + row : rows, weights != nullptr ? weights + row : weights};
+  }
 };
 
 }  // namespace cubemm

@@ -5,7 +5,8 @@
 
 namespace cubemm {
 
-/// A host with its own thread pool implements this and passes it to `set_executor`.
+/// A host with its own thread pool implements this, and passes it in a Context or to
+/// `set_executor`.
 class Executor {
  public:
   virtual ~Executor() = default;
@@ -25,9 +26,5 @@ inline constexpr int kMaxThreads = 1024;
 /// Sets the thread count. 0 restores the default: OpenMP's own, within the cgroup's quota.
 void set_num_threads(int count);
 int num_threads();
-
-/// Runs `task(0)` to `task(count - 1)` on the current executor, in the default floating-point
-/// environment, and rethrows the first exception. Where there are several, each sees one thread.
-void run_workers(int count, const std::function<void(int)>& task);
 
 }  // namespace cubemm

@@ -21,7 +21,10 @@ void check_size(std::string_view name, int64_t groups, int64_t rows, int64_t col
 void check_shape(std::string_view name, const ConstView& view, int64_t groups, int64_t rows,
                  int64_t cols);
 
-/// Throws unless `operand` is a float, int8 or MX tensor within the limits, with scales that match.
+/// Throws unless a product can take rows of this type and length.
+void check_row_type(std::string_view name, DType type, int64_t k);
+
+/// Throws unless `operand` has such rows, within the limits, with scales that match.
 void check_operand(std::string_view name, const Operand& operand);
 
 }  // namespace cubemm

@@ -11,6 +11,28 @@ struct GemmShape {
   int64_t k = 0;
 };
 
+/// Consecutive indices along one axis.
+struct Span {
+  int64_t first = 0;
+  int64_t length = 0;
+
+  constexpr int64_t end() const { return first + length; }
+  bool operator==(const Span&) const = default;
+};
+
+/// A span of K.
+using Window = Span;
+
+/// Rows and columns of a matrix.
+struct Region {
+  int64_t row = 0;
+  int64_t col = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+
+  constexpr bool empty() const { return rows <= 0 || cols <= 0; }
+};
+
 /// An axis of a batch of products, with each operand's stride along it in bytes. 0 broadcasts.
 struct BatchAxis {
   int64_t count = 1;

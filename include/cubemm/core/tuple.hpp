@@ -1,4 +1,4 @@
-// The documents' shapes and coordinates, which are plain tuples.
+// The Ascend documents' shapes and coordinates, which are plain tuples.
 #pragma once
 
 #include <cstdint>

@@ -13,7 +13,8 @@
 namespace cubemm {
 
 /// A stack of `groups` matrices. Strides are in bytes and may be zero, negative or unaligned.
-/// For 4-bit elements `cols` counts elements and `col_stride` steps from one pair to the next.
+/// `cols` always counts elements. For 4-bit elements and GGUF blocks, `col_stride` steps from one
+/// byte to the next.
 template <class Byte>
 struct BasicView {
   Byte* data = nullptr;
@@ -25,13 +26,15 @@ struct BasicView {
   int64_t row_stride = 0;
   int64_t col_stride = 0;
 
-  /// Bytes of the smallest addressable unit: an element, or a pair of 4-bit ones.
-  int64_t unit_bytes() const { return storage_bytes(type, 1); }
-  int64_t units_per_row() const { return bit_width(type) == 4 ? ceil_div(cols, 2) : cols; }
+  /// Bytes of the smallest addressable unit: an element, or else one byte.
+  int64_t unit_bytes() const { return cubemm::unit_bytes(type); }
+  int64_t units_per_row() const { return has_scales(type) ? storage_bytes(type, cols) : cols; }
   bool empty() const { return groups == 0 || rows == 0 || cols == 0; }
 
+  /// In GGUF blocks, `col` must start a block.
   Byte* at(int64_t row, int64_t col) const {
-    return data + row * row_stride + (bit_width(type) == 4 ? col / 2 : col) * col_stride;
+    const int64_t unit = col * format_of(type).block_units >> 5;
+    return data + row * row_stride + unit * col_stride;
   }
 
   BasicView group(int64_t index) const {
@@ -44,7 +47,7 @@ struct BasicView {
 
   BasicView slice_rows(int64_t first, int64_t count) const { return slice(first, 0, count, cols); }
 
-  /// Not for 4-bit elements.
+  /// Not for 4-bit elements or GGUF blocks.
   BasicView transposed() const {
     return {data, type, groups, cols, rows, group_stride, col_stride, row_stride};
   }
@@ -66,9 +69,14 @@ template <class T>
 auto view(T* data, DType type, int64_t groups, int64_t rows, int64_t cols) {
   using Byte = std::conditional_t<std::is_const_v<T>, const uint8_t, uint8_t>;
   const int64_t row_bytes = storage_bytes(type, cols);
-  return BasicView<Byte>{
-      reinterpret_cast<Byte*>(data), type, groups, rows, cols, rows * row_bytes, row_bytes,
-      storage_bytes(type, 1)};
+  return BasicView<Byte>{reinterpret_cast<Byte*>(data),
+                         type,
+                         groups,
+                         rows,
+                         cols,
+                         rows * row_bytes,
+                         row_bytes,
+                         unit_bytes(type)};
 }
 
 template <class T>
@@ -107,7 +115,7 @@ struct PackedRows {
   bool operator==(const PackedRows&) const = default;
 };
 
-/// One side of a product, with K along its rows: dense or MX, as it is or as `pack` lays it out.
+/// One side of a product, with K along its rows: in any format, as stored or as packed.
 struct Operand {
   ConstView elements;
   ConstView scales;  // [groups, rows, ceil(K / 32)] for unpacked MX elements; otherwise unused
@@ -155,6 +163,12 @@ struct Operand {
     Operand part = slice_rows(0, std::ssize(index));
     part.row_index = index.data();
     return part;
+  }
+
+  Operand owned_by(std::shared_ptr<const void> memory) const {
+    Operand shared = *this;
+    shared.owner = std::move(memory);
+    return shared;
   }
 
   bool operator==(const Operand&) const = default;

@@ -7,7 +7,7 @@
 
 namespace cubemm::cpu {
 
-/// Operations per second of a kernel family's multiply instruction, on registers alone.
+/// Operations per second of a kernel's multiply instruction, on registers alone.
 double measure_peak(std::string_view kernel);
 
 /// Bytes per second when reading `memory`, which should be far larger than the caches.

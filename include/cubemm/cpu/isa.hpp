@@ -17,10 +17,10 @@ std::vector<std::string_view> available_isas();
 /// Does what CUBEMM_MAX_ISA does, for later calls. An empty name lifts the cap.
 void set_max_isa(std::string_view name);
 
-/// The kernel family that multiplies these types, such as "avx512_bf16" or "avx2_int8".
+/// The kernel that multiplies these types, such as "avx512_bf16" or "avx2_int8".
 std::string_view kernel_name(DType x, DType w, std::optional<DType> activations = {});
 
-/// The kernel families of the current instruction set.
+/// The kernels of the current instruction set.
 std::vector<std::string_view> kernel_names();
 
 /// How many outputs this process has recomputed in float64, far more slowly than the kernels run,

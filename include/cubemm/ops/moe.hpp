@@ -7,6 +7,7 @@
 
 #include "cubemm/core/epilogue.hpp"
 #include "cubemm/core/view.hpp"
+#include "cubemm/cpu/context.hpp"
 
 namespace cubemm {
 
@@ -33,30 +34,40 @@ class ExpertWeights {
 
 struct MoeOptions {
   Gating gating = Gating::kSwiGlu;
-  /// By default 7 for kGptOss, and none for kSwiGlu.
+  /// By default 7 for kGptOss, and none for the others. kSquaredRelu takes none.
   std::optional<float> limit{};
-  std::optional<ConstView> gate_up_bias{};  // [E, 2I]
+  std::optional<ConstView> gate_up_bias{};  // [E, 2I], or [E, I] for kSquaredRelu
   std::optional<ConstView> down_bias{};     // [E, H]
   /// Rounds the input of both products, as in LinearOptions.
   std::optional<DType> activations{};
+  /// In place of gate_up_bias, where gate and up are separate weights. Each is [E, I].
+  std::optional<ConstView> gate_bias{};
+  std::optional<ConstView> up_bias{};
 };
 
 /// Keeps views of its arguments, which must outlive it.
 class MoE {
  public:
-  /// gate_up is [E, 2I, H] and down [E, H, I].
+  /// gate_up is [E, 2I, H] and down [E, H, I]. kSquaredRelu has no gate, and takes up [E, I, H].
   MoE(ExpertWeights gate_up, ExpertWeights down, const MoeOptions& options = {});
 
-  int64_t hidden_size() const { return gate_up_.parts().front().k(); }
+  /// gate and up are each [E, I, H]. An expert's two have one format, and are both packed or not.
+  MoE(ExpertWeights gate, ExpertWeights up, ExpertWeights down, const MoeOptions& options = {});
+
+  int64_t hidden_size() const { return first_.parts().front().k(); }
 
   /// out [T, H] is the sum over each token's k slots of its weight times its expert's output, in
   /// the order of the ids. `expert_ids` and `expert_weights` are [T, k]. Ids of E or more are
   /// skipped. `out` may be `x` itself.
   void operator()(const Operand& x, std::span<const int64_t> expert_ids,
-                  const ConstView& expert_weights, const View& out) const;
+                  const ConstView& expert_weights, const View& out,
+                  const Context& context = {}) const;
 
  private:
-  ExpertWeights gate_up_;
+  friend struct Experts;
+
+  ExpertWeights first_;  // gate_up, or gate
+  std::optional<ExpertWeights> up_;
   ExpertWeights down_;
   MoeOptions options_;
   Gate gate_;

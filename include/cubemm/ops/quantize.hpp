@@ -2,6 +2,7 @@
 
 #include "cubemm/core/buffer.hpp"
 #include "cubemm/core/view.hpp"
+#include "cubemm/cpu/context.hpp"
 
 namespace cubemm {
 
@@ -22,11 +23,7 @@ class MxTensor {
 
   operator Operand() const& { return {elements_, scales_}; }
   /// The operand of a temporary shares its memory.
-  operator Operand() const&& {
-    Operand shared(elements_, scales_);
-    shared.owner = memory_;
-    return shared;
-  }
+  operator Operand() const&& { return Operand(elements_, scales_).owned_by(memory_); }
 
  private:
   std::shared_ptr<const Buffer> memory_;
@@ -35,13 +32,14 @@ class MxTensor {
 };
 
 /// Quantises floats in blocks of 32 along each row.
-MxTensor quantize(const ConstView& x, DType format, ScaleRounding rounding = ScaleRounding::kFloor);
+MxTensor quantize(const ConstView& x, DType format, ScaleRounding rounding = ScaleRounding::kFloor,
+                  const Context& context = {});
 
 /// The same into the caller's memory, whose rows must be contiguous. `elements` has the format.
 void quantize(const ConstView& x, const View& elements, const View& scales,
-              ScaleRounding rounding = ScaleRounding::kFloor);
+              ScaleRounding rounding = ScaleRounding::kFloor, const Context& context = {});
 
-/// Writes the values of an unpacked MX tensor as floats.
-void dequantize(const Operand& x, const View& out);
+/// Writes the values of an unpacked MX or GGUF tensor as floats.
+void dequantize(const Operand& x, const View& out, const Context& context = {});
 
 }  // namespace cubemm

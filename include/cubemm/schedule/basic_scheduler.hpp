@@ -8,7 +8,7 @@
 #include "cubemm/core/shape.hpp"
 #include "cubemm/core/tuple.hpp"
 #include "cubemm/schedule/tile_axis.hpp"
-#include "cubemm/schedule/tile_range.hpp"
+#include "cubemm/schedule/tiles.hpp"
 #include "cubemm/tile/tiling.hpp"
 
 namespace cubemm {
@@ -114,14 +114,19 @@ class BlockSchedulerMatmulBasic {
     const int64_t pieces = m_pieces_ * n_pieces_;
     const int64_t piece = (tileIdx - whole_tiles_) % pieces;
     const Tile tile = whole_tile(whole_tiles_ + (tileIdx - whole_tiles_) / pieces);
-    const Span rows = Span{0, tile.shape.m}.piece(piece / n_pieces_, m_pieces_, piece_unit_);
-    const Span cols = Span{0, tile.shape.n}.piece(piece % n_pieces_, n_pieces_, piece_unit_);
+    const Span rows = piece_of(tile.shape.m, piece / n_pieces_, m_pieces_);
+    const Span cols = piece_of(tile.shape.n, piece % n_pieces_, n_pieces_);
     return {0,
             tile.mOffset + rows.first,
             tile.nOffset + cols.first,
             {rows.length, cols.length, k_},
             rows.first,
             cols.first};
+  }
+
+  TilePlace locate(int64_t tileIdx) const {
+    const Tile tile = GetTile(tileIdx);
+    return {tile.batch, {tile.mOffset, tile.nOffset, tile.shape.m, tile.shape.n}};
   }
 
   /// An equal share of consecutive tiles, for a TileQueue.
@@ -221,6 +226,13 @@ class BlockSchedulerMatmulBasic {
     tile_count_ = whole_tiles_ + ragged * m_pieces_ * n_pieces_;
   }
 
+  /// One of `count` pieces, each a multiple of the unit but for the last. It may be empty.
+  Span piece_of(int64_t extent, int64_t index, int64_t count) const {
+    const int64_t size = round_up(ceil_div(extent, count), piece_unit_);
+    const int64_t first = std::min(index * size, extent);
+    return {first, std::min(size, extent - first)};
+  }
+
   /// Within a window M runs fastest. The last window takes the rows left over as well.
   Tile whole_tile(int64_t index) const {
     const int64_t per_batch = m_.count() * n_.count();
@@ -266,5 +278,16 @@ class BlockSchedulerMatmulBasic {
   Tile visited_{};
   int64_t k_offset_ = 0;
 };
+
+/// Plain tiles of this size, row by row, for callers that need no other parameter.
+inline BlockSchedulerMatmulBasic<> row_by_row(const Shape4& problem, int64_t tile_rows,
+                                              int64_t tile_cols) {
+  const auto m = static_cast<uint32_t>(tile_rows);
+  const auto n = static_cast<uint32_t>(tile_cols);
+  return {problem,
+          0,
+          1,
+          {.mL1 = m, .nL1 = n, .kL1 = 1, .baseM = m, .baseN = n, .baseK = 1, .windowLength = 1}};
+}
 
 }  // namespace cubemm

@@ -9,7 +9,7 @@
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/math.hpp"
 #include "cubemm/core/shape.hpp"
-#include "cubemm/schedule/tile_range.hpp"
+#include "cubemm/schedule/tiles.hpp"
 
 namespace cubemm {
 
@@ -56,9 +56,6 @@ class BlockSchedulerGroupedMatmul {
   /// The blocks that have work.
   int64_t GetBlockNum(int64_t blockNum) const { return std::min(tile_count_, blockNum); }
 
-  /// The whole job in multiply-adds, with memory-bound tiles counted as `memoryBoundRows` rows.
-  double GetCost() const { return cost_; }
-
   Tile GetTile(int64_t tileIdx) const {
     const auto group = last_group_where([&](const Group& g) { return g.first_tile <= tileIdx; });
     const int64_t local = tileIdx - group->first_tile;
@@ -69,6 +66,11 @@ class BlockSchedulerGroupedMatmul {
             col,
             {std::min(group->params.mL1, group->shape.m - row),
              std::min(group->params.nL1, group->shape.n - col), group->shape.k}};
+  }
+
+  TilePlace locate(int64_t tileIdx) const {
+    const Tile tile = GetTile(tileIdx);
+    return {tile.group, {tile.mOffset, tile.nOffset, tile.shape.m, tile.shape.n}};
   }
 
   /// A block's consecutive tiles. The blocks' ranges cover every tile once and cost about the same.

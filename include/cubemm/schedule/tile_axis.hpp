@@ -5,21 +5,9 @@
 
 #include "cubemm/core/error.hpp"
 #include "cubemm/core/math.hpp"
+#include "cubemm/core/shape.hpp"
 
 namespace cubemm {
-
-/// A run of rows or columns.
-struct Span {
-  int64_t first = 0;
-  int64_t length = 0;
-
-  /// One of `count` pieces, each a multiple of `unit` but for the last. It may be empty.
-  Span piece(int64_t index, int64_t count, int64_t unit) const {
-    const int64_t size = round_up(ceil_div(length, count), unit);
-    const int64_t start = std::min(index * size, length);
-    return {first + start, std::min(size, length - start)};
-  }
-};
 
 /// M or N cut into L1 tiles: normal ones, then `tail_count` tails that share what is left.
 class TileAxis {

@@ -24,14 +24,6 @@ struct Event {
   int id;
 };
 
-/// A run along K.
-struct Window {
-  int64_t first = 0;
-  int64_t length = 0;
-
-  bool operator==(const Window&) const = default;
-};
-
 /// An engine takes Products, unless it names a `Tile` with the same members and richer views.
 template <class E>
 struct TileType {
@@ -49,14 +41,16 @@ using TileOf = typename TileType<E>::type;
 /// the source. Windows count from the tile's first k.
 template <class E>
 concept Engine = requires(E engine, Event event, int slot, const TileOf<E>& tile, Window window,
-                          typename E::StagedA a, typename E::StagedB b,
+                          Span columns, typename E::StagedA a, typename E::StagedB b,
                           typename E::StagedScales scales, typename E::StagedBias bias,
                           typename E::Fed fed, typename E::Accumulator accumulator) {
   engine.set_flag(event);
   engine.wait_flag(event);
+  // The next columns of B to stage together, from `first` on; empty after the last.
+  { engine.columns_from(tile, columns.first) } -> std::same_as<Span>;
   // MTE2
   { engine.stage_a(slot, tile, window) } -> std::same_as<typename E::StagedA>;
-  { engine.stage_b(slot, tile, window) } -> std::same_as<typename E::StagedB>;
+  { engine.stage_b(slot, tile, columns, window) } -> std::same_as<typename E::StagedB>;
   { engine.stage_scales(slot, tile, window) } -> std::same_as<typename E::StagedScales>;
   { engine.stage_bias(slot, tile) } -> std::same_as<typename E::StagedBias>;
   // MTE1. The bias is null after the first step, and where the tile has none.
@@ -66,8 +60,9 @@ concept Engine = requires(E engine, Event event, int slot, const TileOf<E>& tile
   engine.multiply(accumulator, fed);
   // FIX
   engine.drain(accumulator, tile);
-  // A hint: this is the tile that comes after the next one to be opened.
-  engine.look_ahead(tile);
+  // Whether the pass must run again, because A has to be staged differently. Its output is then
+  // not final.
+  { engine.needs_pass_again() } -> std::same_as<bool>;
 };
 
 /// An engine whose L1 tile may be several L0 tiles. The others stage each L0 tile by itself.

@@ -2,24 +2,19 @@
 
 #include <cstdint>
 
+#include "cubemm/core/shape.hpp"
+
 namespace cubemm {
 
-/// Which operand stays in L1 from one tile to the next, where they share it.
+/// Which operand stays staged from one tile to the next, where they share it.
 enum class FullLoad : uint8_t { kNone, kA, kB };
 
-/// The same as the documents' template arguments.
+/// The same as the Ascend documents' template arguments.
 inline constexpr int64_t A_FULL_LOAD_MODE = 1;
 inline constexpr int64_t B_FULL_LOAD_MODE = 2;
 
-/// Rows and columns of an output tile.
-struct Region {
-  int64_t row = 0;
-  int64_t col = 0;
-  int64_t rows = 0;
-  int64_t cols = 0;
-};
-
-/// How a block cuts a tile, and so what it needs of each buffer.
+/// How the block loop cuts a tile, and so what it needs of each buffer. The names are the Ascend
+/// documents'. On a CPU, base_m is mc and base_k is kc.
 struct BlockTiling {
   // The most rows and columns in L1.
   int64_t l1_m = 0;

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cubemm._arrays import Array
+from cubemm._core import GGUF_FORMATS
 from cubemm.checkpoint import _files
 from cubemm.checkpoint._entry import Entry
 from cubemm.checkpoint._hub import locate
@@ -21,12 +22,22 @@ class Checkpoint(Mapping[str, Any]):
     one MXTensor. GGUF and NumPy files give NumPy arrays, and the others PyTorch tensors. Writing
     to a result changes neither the file nor another result.
 
+    A GGUF file's quantised tensors come as mapped GGUFTensors, except that MXFP4 ones are copied
+    into MXTensors. With `gguf_blocks=True` those are mapped GGUFTensors too.
+
     Each safetensors file is mapped once. A tensor's first read is a view of that mapping, and
     later ones are copies. With `mmap=False` all are copies, which leave memory when dropped.
     `hub_options`, such as `revision`, go to huggingface_hub.snapshot_download.
     """
 
-    def __init__(self, source: str | Path, *, mmap: bool = True, **hub_options: Any) -> None:
+    def __init__(
+        self,
+        source: str | Path,
+        *,
+        mmap: bool = True,
+        gguf_blocks: bool = False,
+        **hub_options: Any,
+    ) -> None:
         self.source = source
         self.path = locate(source, **hub_options)
         self.folder = self.path if self.path.is_dir() else self.path.parent
@@ -46,7 +57,7 @@ class Checkpoint(Mapping[str, Any]):
                 check_scheme(config_file, self.config)
             else:
                 check_scheme_beside(self.files)
-        self._shards = _open_shards(self.kind, shards, mmap)
+        self._shards = _open_shards(self.kind, shards, mmap, gguf_blocks)
         self.entries = dict(sorted(self._shards.entries.items(), key=_natural_order))
 
     def read(self, names: Sequence[str]) -> list[Any]:
@@ -61,9 +72,14 @@ class Checkpoint(Mapping[str, Any]):
         """The names and scale bytes of the MX tensors among `entries`, without their elements."""
         return ((e.name, self._shards.read_scales(e.name)) for e in entries if e.is_mx)
 
+    def gguf_scales(self, entries: Iterable[Entry]) -> Iterator[tuple[str, Array]]:
+        """Like `scales`, for those that come as GGUFTensors: float16 for q8_0, or e8m0 bytes."""
+        names = (entry.name for entry in entries if entry.format in GGUF_FORMATS)
+        return ((name, self._shards.read_scales(name)) for name in names)
+
     def get(self, name: str, default: Any = None) -> Any:
         """Mapping's own would search all the names for an error message that it then drops."""
-        return self[name] if name in self else default  # noqa: SIM401
+        return self[name] if name in self else default
 
     def __getitem__(self, name: str) -> Any:
         return self._shards.read(self._known(name))
@@ -84,12 +100,14 @@ class Checkpoint(Mapping[str, Any]):
         return name
 
 
-def _open_shards(kind: str, shards: dict[Path, list[str] | None], mmap: bool) -> Shards:
+def _open_shards(
+    kind: str, shards: dict[Path, list[str] | None], mmap: bool, gguf_blocks: bool
+) -> Shards:
     # Each reader's package is optional, and slow to import.
     if kind == ".gguf":
         from cubemm.checkpoint._gguf import GgufShards
 
-        return GgufShards(shards)
+        return GgufShards(shards, gguf_blocks)
     if kind in _files.NUMPY_SUFFIXES:
         from cubemm.checkpoint._numpy import NumpyShards
 

@@ -13,9 +13,9 @@ class Entry:
     name: str
     file: Path
     format: str
-    """An MX format, or the stored type."""
+    """An MX or GGUF format, or the stored type."""
     shape: tuple[int, ...]
-    """In elements, with K last for an MX tensor."""
+    """In elements, with K last for an MX or GGUF format."""
     nbytes: int
 
     @property

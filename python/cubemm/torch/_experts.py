@@ -18,7 +18,10 @@ from cubemm.torch._ops import grouped_linear, is_traced, needs_gradient, refuse_
 BACK_END = "cubemm"
 
 _GPT_OSS_ALPHA = 1.702
-_SILU = ("SiLU", "SiLUActivation")
+# cubemm.MoE's activation for each class of act_fn that goes with a gate.
+_GATES = dict.fromkeys(("SiLU", "SiLUActivation"), "swiglu") | dict.fromkeys(
+    ("GELUTanh", "NewGELUActivation", "FastGELUActivation", "AccurateGELUActivation"), "geglu"
+)
 
 
 def is_experts(module: Module) -> bool:
@@ -48,31 +51,33 @@ def _sum_experts(
     gate = _fused_gate(experts)
     dense = [w for w in (first, down) if isinstance(w, Tensor)]
     refuse_tangents(x, weights, *biases, *dense)
-    if (
-        gate
-        and not isinstance(first, ModuleList)
-        and not needs_gradient(x, weights, *biases, *dense)
-    ):
+    if gate and not needs_gradient(x, weights, *biases, *dense):
         rest: tuple[Any, ...] = (*biases, *gate, activations, out_dtype)
+        parts = [*first, down] if isinstance(first, ModuleList) else [first, down]
         if not is_traced(x):
-            return _run_moe(x, ids, weights, _rows(experts, first), _rows(experts, down), *rest)
+            return _run_moe(x, ids, weights, [_rows(experts, w) for w in parts], *rest)
         if not dense:
-            return _moe(x, ids, weights, first.handle, down.handle, *rest)
+            return _moe(x, ids, weights, [w.handle for w in parts], *rest)
     return _sum_in_steps(experts, x, ids, weights, biases, activations).to(out_dtype)
 
 
 def _fused_gate(experts: Module) -> tuple[str, float | None] | None:
     """The activation and limit with which cubemm.MoE computes what this module does, if any."""
-    if not experts.has_gate or experts.has_post_expert_norm:
+    if experts.has_post_expert_norm:
         return None
+    function = type(getattr(experts, "act_fn", None)).__name__
+    if not experts.has_gate:
+        return ("relu2", None) if function == "ReLUSquaredActivation" else None
+    if experts.has_bias and isinstance(experts.gate_up_proj, ModuleList):
+        return None  # its one bias would have to be split between gate and up
     gate = type(experts)._apply_gate.__qualname__
     if gate == "GptOssExperts._apply_gate":
         return ("gpt_oss", float(experts.limit)) if experts.alpha == _GPT_OSS_ALPHA else None
-    if type(getattr(experts, "act_fn", None)).__name__ not in _SILU:
+    if function not in _GATES:
         return None
     if gate == "DeepseekV4Experts._apply_gate":
-        return "swiglu", float(experts.limit)
-    return ("swiglu", None) if gate == "_default_apply_gate" else None
+        return _GATES[function], float(experts.limit)
+    return (_GATES[function], None) if gate == "_default_apply_gate" else None
 
 
 def _rows(experts: Module, w: Any) -> Any:
@@ -86,8 +91,7 @@ def _run_moe(
     x: Tensor,
     ids: Tensor,
     weights: Tensor,
-    gate_up: Any,
-    down: Any,
+    parts: list[Any],
     gate_up_bias: Tensor | None,
     down_bias: Tensor | None,
     activation: str,
@@ -95,29 +99,24 @@ def _run_moe(
     activations: str | None,
     out_dtype: torch.dtype,
 ) -> Tensor:
-    layer = cubemm.MoE(
-        gate_up,
-        down,
-        activation=activation,
-        gate_up_bias=gate_up_bias,
-        down_bias=down_bias,
-        limit=limit,
-        activations=activations,
-    )
+    """`parts` is gate_up and down; or gate, up and down."""
+    options: dict[str, Any] = {"down_bias": down_bias, "limit": limit, "activations": activations}
+    if len(parts) == 3:
+        layer = cubemm.MoE.from_separate(parts[0], parts[1], parts[2], activation, **options)
+    else:
+        layer = cubemm.MoE(parts[0], parts[1], activation, gate_up_bias=gate_up_bias, **options)
     return layer(x, ids, weights, out_dtype=out_dtype)
 
 
 @torch.library.custom_op(
     "cubemm::moe",
     mutates_args=(),
-    schema="(Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, "
+    schema="(Tensor x, Tensor ids, Tensor weights, Tensor[] parts, "
     "Tensor? gate_up_bias, Tensor? down_bias, str activation, float? limit, str? activations, "
     "ScalarType out_dtype) -> Tensor",
 )
-def _moe(
-    x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, *rest: Any
-) -> Tensor:
-    return _run_moe(x, ids, weights, weight_of(gate_up), weight_of(down), *rest)
+def _moe(x: Tensor, ids: Tensor, weights: Tensor, parts: list[Tensor], *rest: Any) -> Tensor:
+    return _run_moe(x, ids, weights, [weight_of(handle) for handle in parts], *rest)
 
 
 _moe.register_fake(lambda x, *rest: x.new_empty(x.shape, dtype=rest[-1]))

@@ -40,8 +40,10 @@ def as_tensor(array: Any) -> torch.Tensor:
 
 
 def map_parts(function: Callable[..., torch.Tensor], *weights: Any) -> Any:
-    """Applies `function` to dense weights, or to the elements and then the scales of MX ones."""
+    """Applies `function` to dense weights, to GGUF blocks, or to MX elements and then scales."""
     first = weights[0]
+    if isinstance(first, cubemm.GGUFTensor):
+        return cubemm.GGUFTensor(function(*(w.data for w in weights)), first.format)
     if not isinstance(first, cubemm.MXTensor):
         return function(*weights)
     data, scales = function(*(w.data for w in weights)), function(*(w.scales for w in weights))
@@ -53,7 +55,7 @@ def stack(weights: Sequence[Any]) -> Any:
 
 
 def unpacked(weight: Any) -> Any:
-    """Any form of weight as one tensor, or one MXTensor of tensors."""
+    """Any form of weight as one tensor, or one MXTensor or GGUFTensor of tensors."""
     if isinstance(weight, list):
         return stack([unpacked(group) for group in weight])
     if isinstance(weight, cubemm.PackedWeight):
@@ -62,10 +64,12 @@ def unpacked(weight: Any) -> Any:
 
 
 def widened(matrix: Any, dtype: torch.dtype, rows: slice = slice(None)) -> torch.Tensor:
-    """Some rows of a weight as a tensor. `dtype` is for MX values; dense ones keep their own."""
+    """Some rows of a weight as a tensor. `dtype` is for MX values; others are kept exact."""
     part = unpacked(
         matrix.unpack(rows) if isinstance(matrix, cubemm.PackedWeight) else matrix[rows]
     )
+    if isinstance(part, cubemm.GGUFTensor):  # bfloat16 would round a float scale's products
+        return part.dequantize(torch.float32)
     return part.dequantize(dtype) if isinstance(part, cubemm.MXTensor) else part
 
 
@@ -77,7 +81,7 @@ def row_slabs(matrix: Any) -> Iterator[slice]:
 
 
 class FrozenWeight(torch.nn.Module):
-    """An [N, K] or [G, N, K] weight for cubemm's operators: dense, MX, packed, or a list of groups.
+    """An [N, K] or [G, N, K] weight for the operators: dense, MX, GGUF, packed, or a list.
 
     With `pack` it is copied into the kernels' order; without, it is read where it lies. `to` and
     `float` leave it as it is. Its state is `data`, with `scales` for MX, in checkpoint order.
@@ -112,7 +116,7 @@ class FrozenWeight(torch.nn.Module):
         weight = unpacked(self.value)
         if isinstance(weight, cubemm.MXTensor):
             return {"data": weight.data, "scales": weight.scales}
-        return {"data": weight}
+        return {"data": weight.data if isinstance(weight, cubemm.GGUFTensor) else weight}
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, _: bool) -> None:
         destination.update({prefix + name: part for name, part in self._state().items()})
@@ -137,6 +141,8 @@ class FrozenWeight(torch.nn.Module):
         try:
             if is_mx:
                 weight = cubemm.MXTensor(weight, scales[0], self.format, self.shape[-1])
+            elif self.format in cubemm.GGUF_FORMATS:
+                weight = cubemm.GGUFTensor(weight, self.format)
             if tuple(weight.shape) != self.shape:
                 raise ValueError(f"the shape is {list(weight.shape)}; expected {list(self.shape)}")
             self._hold(weight, self.packed)
@@ -151,7 +157,7 @@ class FrozenWeight(torch.nn.Module):
 
 
 def _format_of(weight: Any) -> str:
-    if isinstance(weight, cubemm.MXTensor | cubemm.PackedWeight):
+    if isinstance(weight, cubemm.MXTensor | cubemm.GGUFTensor | cubemm.PackedWeight):
         return weight.format
     library_of("weight", weight)
     return dtype_name(weight.dtype)

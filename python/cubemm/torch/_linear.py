@@ -12,7 +12,7 @@ from cubemm.torch._ops import linear
 
 
 class Linear(torch.nn.Linear):
-    """A linear layer with a frozen [N, K] weight: an MXTensor, a PackedWeight or dense.
+    """A linear layer with a frozen [N, K] weight: dense, MX, GGUF or packed.
 
     `activations` rounds the input first, as in cubemm.linear. The input and the bias get gradients.
     `dtype` is the type that `weight` shows; the result has the type of the input.

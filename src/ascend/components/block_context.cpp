@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/threads.hpp"
 #include "cubemm/core/error.hpp"
-#include "cubemm/core/executor.hpp"
 
 namespace cubemm {
 
@@ -24,12 +24,13 @@ void run_in_context(const BlockContext& context, const std::function<void()>& ke
 
 void for_each_block(int64_t blocks, const std::function<void(int64_t)>& task) {
   // Each thread starts with the same block in every launch, whose data its caches may still hold.
-  const auto workers = static_cast<int>(std::min<int64_t>(blocks, num_threads()));
+  const Threads threads;
+  const auto workers = static_cast<int>(std::min<int64_t>(blocks, threads.count()));
   std::atomic<int64_t> next = workers;
   const auto work = [&](int worker) {
     for (int64_t block = worker; block < blocks; block = next++) task(block);
   };
-  run_workers(workers, std::cref(work));
+  threads.run(workers, std::cref(work));
 }
 
 void cpu::launch_kernel(int64_t blocks, const std::function<void()>& kernel, SumOrder order) {

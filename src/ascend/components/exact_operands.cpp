@@ -116,7 +116,7 @@ std::vector<cube::GmBuffer> ExactOperands::buffers() {
 
 int64_t ExactOperands::mismatches() const {
   if (c_ == expected_) return 0;
-  const int64_t size = storage_bytes(c_type_, 1);
+  const int64_t size = unit_bytes(c_type_);
   int64_t count = 0;
   for (size_t at = 0; at < c_.size(); at += size) {
     if (std::memcmp(&c_[at], &expected_[at], size) != 0) ++count;

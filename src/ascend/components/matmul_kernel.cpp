@@ -1,8 +1,8 @@
 #include "cubemm/ascend/components/matmul_kernel.hpp"
 
-#include <utility>
-
 #include "cubemm/ascend/components/block_context.hpp"
+#include "cubemm/kernel/tile_loop.hpp"
+#include "cubemm/schedule/tile_queue.hpp"
 
 namespace cubemm {
 
@@ -25,18 +25,6 @@ ProblemSchedule::ProblemSchedule(const MatmulProblem& problem, const KernelParam
   }
 }
 
-ProblemSchedule::Tile ProblemSchedule::operator[](int64_t tile) const {
-  const auto region_of = [](const auto& found) {
-    return Region{found.mOffset, found.nOffset, found.shape.m, found.shape.n};
-  };
-  if (basic_) {
-    const auto found = basic_->GetTile(tile);
-    return {found.batch, region_of(found)};
-  }
-  const auto found = grouped_.GetTile(tile);
-  return {found.group, region_of(found)};
-}
-
 void MatmulKernel::operator()() const {
   if (block_context().is_vector_core) return;
   const ProblemTensors tensors(problem, params, addresses);
@@ -45,11 +33,9 @@ void MatmulKernel::operator()() const {
   block.init(problem.largest_shape(), params.block_params(problem));
   SetHF32Mode(params.isHf32 > 0);
 
-  int64_t current = -1;
-  const int64_t end = std::min(schedule.size(), most_tiles);
-  for (int64_t tile = GetBlockIdx(); tile < end; tile += GetBlockNum()) {
-    const auto [index, region] = schedule[tile];
-    if (index != std::exchange(current, index)) block.next_problem(problem.shape_of(index));
+  const auto begin_problem = [&](int64_t index) { block.next_problem(problem.shape_of(index)); };
+  const auto run_tile = [&](TilePlace place, std::optional<TilePlace> /*next*/) {
+    const auto [index, region] = place;
     const TensorProduct part =
         tensors[index].slice(region.row, region.col, region.rows, region.cols);
     int64_t k = 0;
@@ -58,7 +44,9 @@ void MatmulKernel::operator()() const {
       block.run(part.slice_k(k, length), {part.m(), part.n(), length});
       k += length;
     } while (k < part.k());
-  }
+  };
+  RoundRobin queue(std::min(schedule.size(), most_tiles), GetBlockNum());
+  run_tiles(schedule, queue, static_cast<int>(GetBlockIdx()), begin_problem, run_tile);
   SetHF32Mode(false);
 }
 

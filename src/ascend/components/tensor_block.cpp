@@ -56,24 +56,27 @@ void check_problem(const GemmShape& problem) {
 
 }  // namespace
 
-TensorBlock::TensorBlock(const OperandTypes& types, FullLoad full_load) {
+TensorBlock::TensorBlock(const OperandTypes& types, FullLoad full_load) : full_load_(full_load) {
   const BlockContext& context = block_context();
   if (context.is_vector_core) return;
-  backend_ = (context.core != nullptr ? make_cube_backend : make_cpu_backend)(types, full_load);
+  backend_ = context.core != nullptr ? make_cube_backend(types) : make_cpu_backend();
 }
 
 TensorBlock::~TensorBlock() = default;
 
 void TensorBlock::init(const GemmShape& problem, const BlockParams& params) {
   check_problem(problem);
-  if (backend_) backend_->init(problem, params);
+  if (!backend_) return;
+  const BlockTiling tiling = tiling_of(params, full_load_, problem.k);
+  backend_->configure(tiling);
+  tiling_ = tiling;
   problem_ = problem;
-  has_bias_ = std::visit([](const auto& either) { return either.isBias; }, params);
+  deepest_k_ = problem.k;
 }
 
 void TensorBlock::next_problem(const GemmShape& problem) {
   check_problem(problem);
-  if (backend_) backend_->next_problem(problem);
+  if (backend_) backend_->unload();
   problem_ = problem;
 }
 
@@ -88,14 +91,30 @@ void TensorBlock::run(TensorProduct&& tile, const GemmShape& shape) {
   check_operand("A", "ScaleA", tile.a);
   check_operand("B", "ScaleB", tile.b);
   require_data("C", tile.c);
-  if (has_bias_) {
+  if (tiling_.has_bias) {
     if (tile.bias.data == nullptr) fail("isBias is set, but the bias is null");
     require_shape("the bias", tile.bias, 1, shape.n);
   } else if (!tile.bias.empty()) {
     tile.bias = {};
   }
   if (!is_mx(tile.a.elements.type) && shape.k < problem_.k) make_round(tile, problem_.k);
+  check_fits(tile);
   backend_->run(tile);
+}
+
+void TensorBlock::check_fits(const TensorProduct& tile) const {
+  const auto refuse = [&](const auto&... expected) {
+    fail("the tile is ", tile.m(), " x ", tile.n(), " x ", tile.k(), "; expected ", expected...);
+  };
+  if (tiling_.base_k == 0) fail("the block has no tiling; expected a call to Init first");
+  if (!is_mx(tile.a.elements.type)) {
+    if (tile.m() <= tiling_.l1_m && tile.n() <= tiling_.l1_n && tile.k() <= deepest_k_) return;
+    refuse("at most ml1 x nl1 x k, which is ", tiling_.l1_m, " x ", tiling_.l1_n, " x ",
+           deepest_k_);
+  }
+  if (tile.m() <= problem_.m && tile.n() <= problem_.n && tile.k() == problem_.k) return;
+  refuse("part of the ", problem_.m, " x ", problem_.n, " x ", problem_.k,
+         " problem, with all of its K");
 }
 
 }  // namespace cubemm

@@ -1,6 +1,6 @@
 #include "ascend/model/arithmetic.hpp"
 
-#include "cubemm/cpu/planner.hpp"
+#include "cpu/engine/launch.hpp"
 
 namespace cubemm::cube {
 
@@ -22,8 +22,8 @@ void add(const ScratchMatrix& sums, const ScratchMatrix& addend) {
 
 /// On the calling thread: the cores are what runs in parallel.
 void run(const Product& product) {
-  const cpu::Machine machine{1, cpu::Machine::current().l2_bytes};
-  cpu::launch({&product, 1}, std::nullopt, cpu::plan({&product, 1}, std::nullopt, machine));
+  const cpu::Machine machine({.threads = 1});
+  cpu::launch({&product, 1}, cpu::plan_groups({&product, 1}, std::nullopt, machine), machine);
 }
 
 }  // namespace

@@ -39,7 +39,8 @@ CubeEngine::StagedA CubeEngine::stage_a(int slot, const Tile& tile, Window windo
   return {stage(plan_.l1_a[slot], tile.a, !types_.trans_a, window)};
 }
 
-CubeEngine::StagedB CubeEngine::stage_b(int slot, const Tile& tile, Window window) {
+CubeEngine::StagedB CubeEngine::stage_b(int slot, const Tile& tile, Span /*columns*/,
+                                        Window window) {
   return {stage(plan_.l1_b[slot], tile.b, types_.trans_b, window)};
 }
 
@@ -51,7 +52,7 @@ LocalMatrix CubeEngine::stage_scales_of(int64_t address, const TensorOperand& op
   // Only the scales in use: the spare slot of the last pair may hold NaN.
   const int64_t used = block_count(window.length);
   core_.copy_in(staged.slice(0, 0, rows, used),
-                operand.scales.slice(0, window.first / kMxBlock, rows, used));
+                operand.scales.slice(0, window.first / kScaleBlock, rows, used));
   if (used == 0) core_.clear(staged);
   return staged;
 }
@@ -96,7 +97,7 @@ CubeEngine::Fed CubeEngine::feed(int slot, const StagedA& a, const StagedB& b,
   core_.load(right_matrix(fed.operands.b, types_.b, k, n),
              b.matrix.slice(0, window.first - b.first_k, n, k).transposed());
   if (is_mx(types_.a)) {
-    const int64_t first = (window.first - scales.first_k) / kMxBlock;
+    const int64_t first = (window.first - scales.first_k) / kScaleBlock;
     const int64_t count = block_count(k);
     core_.load(scale_matrix(Memory::kScaleA, fed.operands.scale_a, m, count),
                scales.a.slice(0, first, m, count));

@@ -1,4 +1,4 @@
-#include "cubemm/ascend/plan/cube_planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 #include <algorithm>
 #include <cmath>

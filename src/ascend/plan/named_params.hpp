@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "cubemm/ascend/plan/cube_planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::cube {
 

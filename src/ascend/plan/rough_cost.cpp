@@ -144,7 +144,7 @@ RoughCost rough_cost(const MatmulProblem& problem, const ProductSample& sample, 
     const ProblemSchedule schedule(problem, params, chip.cores);
     with_pieces = schedule.size();
     if (with_pieces > whole_tiles) {
-      const Region first = schedule[whole_tiles - whole_tiles % chip.cores].region;
+      const Region first = schedule.locate(whole_tiles - whole_tiles % chip.cores).region;
       piece = model.work_of({first.rows, first.cols, problem.k});
     }
     const int64_t rounds = problem.k > 0 ? ceil_div(problem.k, schedule.round_k()) : 1;

@@ -1,7 +1,7 @@
 // A closed form of the timeline, quick enough to shortlist thousands of tilings.
 #pragma once
 
-#include "cubemm/ascend/plan/cube_planner.hpp"
+#include "cubemm/plan/cube_planner.hpp"
 
 namespace cubemm::cube {
 

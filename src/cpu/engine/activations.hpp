@@ -1,50 +1,45 @@
-// A tile's activations, as its kernel kernel reads them.
+// Stages A: a window of a tile's activations, as its kernel reads them.
 #pragma once
 
 #include <span>
-#include <vector>
 
-#include "cpu/plan/kernel_choice.hpp"
-#include "cubemm/core/buffer.hpp"
-#include "cubemm/cpu/engine.hpp"
+#include "cpu/plan/plan.hpp"
 
 namespace cubemm::cpu {
 
-/// What a kernel needs of its rows: inner products whole vectors, and streams contiguous elements.
-enum class RowAccess : uint8_t { kPadded, kContiguous, kStrided };
-
-/// Whether the kernels can read these activations where they lie.
-bool stays_in_place(const KernelChoice& choice, RowAccess access, const Operand& a, Window window);
-
 class ActivationStager {
  public:
-  /// Starts on other rows.
-  void reset(const KernelChoice& choice, int64_t rows);
-  /// Takes one K window. Returns false if a row turns out to need lowering, in which case this
-  /// window and those before it must be taken again.
-  [[nodiscard]] bool stage(const KernelChoice& choice, RowAccess access, const Operand& a,
-                           Window window);
+  ActivationStager() = default;
+  ActivationStager(const ProductPlan& plan, uint8_t* workspace)
+      : plan_(&plan), workspace_(workspace) {}
 
-  const Activations& activations() const { return activations_; }
-  /// Of each row so far, where anything has scales. See exponents.hpp.
-  std::span<const int16_t> bounds() const { return bounds_; }
-  /// For int8: what to add to each row's totals for this window.
-  const int32_t* row_offsets() const { return row_offsets_.data(); }
+  /// A window at k = 0 resets the rows' bounds, unless the pass is being repeated for a huge row.
+  Activations stage(const Operand& a, Window window);
+
+  /// Whether a row turned out to be huge after part of it had been staged. All of such a row must
+  /// be lowered alike, so the windows have to be staged again. See exponents.hpp.
+  bool missed_a_huge_row() const { return missed_a_huge_row_; }
+  /// Of each row so far, where anything has scales.
+  std::span<int16_t> bounds(int64_t rows) const {
+    return {reinterpret_cast<int16_t*>(workspace_ + plan_->workspace.row_bounds),
+            static_cast<size_t>(rows)};
+  }
+  /// For dense int8, what to add to each row's sums for this window. Otherwise null.
+  int32_t* row_offsets() const {
+    if (!plan_->choice.has_integer_totals()) return nullptr;
+    return reinterpret_cast<int32_t*>(workspace_ + plan_->workspace.row_offsets);
+  }
 
  private:
   static constexpr int16_t kNoBound = -1;  // of a row that has not been read yet
 
-  void lay_out(const KernelChoice& choice, const Operand& rows, Window window, ActivationBlocks to);
-  void update_bounds(const KernelChoice& choice, int64_t first_row, RowChunk& chunk);
-  void gather_and_lay_out(const KernelChoice& choice, const Operand& rows, Window window,
-                          ActivationBlocks to);
+  void convert(const Operand& rows, Window window, ActivationBlocks to);
+  void copy_and_convert(const Operand& rows, Window window, ActivationBlocks to);
+  void lower_huge_rows(std::span<int16_t> bounds, RowChunk& chunk);
 
-  Buffer memory_;
-  Buffer gathered_;
-  Activations activations_;
-  std::vector<int16_t> bounds_;
-  bool missed_a_lowering_ = false;
-  std::vector<int32_t> row_offsets_;
+  const ProductPlan* plan_ = nullptr;
+  uint8_t* workspace_ = nullptr;
+  bool missed_a_huge_row_ = false;
 };
 
 }  // namespace cubemm::cpu

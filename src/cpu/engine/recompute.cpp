@@ -14,7 +14,6 @@
 #include "cpu/pack/unpack.hpp"
 #include "cpu/rows.hpp"
 #include "cubemm/cpu/isa.hpp"
-#include "cubemm/tile/engine.hpp"
 
 namespace cubemm::cpu {
 
@@ -23,34 +22,34 @@ namespace {
 std::atomic<int64_t> recomputed_count = 0;
 
 /// K is taken in runs of this length, so that a panel's worth of float64 weights stays in L2.
-constexpr int64_t kRun = 16 * kMxBlock;
+constexpr int64_t kRun = 16 * kScaleBlock;
 using Run = std::array<double, kRun>;
 using ColumnSet = std::bitset<kPanelWidth>;
 
 /// The values of a chunk that holds one run, and the zeros that pad it.
-void widen_to_doubles(const RowKernels& kernels, RowChunk& chunk, Run& run) {
-  kernels.widen(chunk, /*applies_scales=*/false);
+void widen_to_doubles(const RowRoutines& routines, RowChunk& chunk, Run& run) {
+  routines.widen(chunk, /*applies_scales=*/false);
   for (int block = 0; block < chunk.blocks(); ++block) {
     const double scale = is_float(chunk.type) ? 1 : chunk.scales[block];
-    for (int k = block * kMxBlock; k < (block + 1) * kMxBlock; ++k)
+    for (int k = block * kScaleBlock; k < (block + 1) * kScaleBlock; ++k)
       run[k] = chunk.values[k] * scale;
   }
 }
 
-void read_weights(const RowKernels& kernels, const Operand& row, Window window, RowChunk& chunk) {
-  if (!row.packed) return kernels.read(row, {0, window.first, 1, window.length}, chunk);
+void read_weights(const RowRoutines& routines, const Operand& row, Window window, RowChunk& chunk) {
+  if (!row.packed) return routines.read(row, {0, window.first, 1, window.length}, chunk);
   uint8_t bytes[kRun * sizeof(float)];
-  uint8_t scale_codes[kRun / kMxBlock];
+  uint8_t scale_codes[kRun / kScaleBlock];
   const View elements = view(bytes, row.type(), 1, 1, window.length);
   const View scales = view(scale_codes, DType::kE8M0, 1, 1, block_count(window.length));
-  unpack_rows(kernels, row, window.first, elements, scales);
-  kernels.read({elements, scales}, {0, 0, 1, window.length}, chunk);
+  unpack_rows(routines, row, window.first, elements, scales);
+  routines.read({elements, scales}, {0, 0, 1, window.length}, chunk);
 }
 
 double dot(const Run& a, const Run& b, int64_t blocks) {
   constexpr int kChains = 8;  // independent sums, which the compiler can put in vectors
   std::array<double, kChains> sums{};
-  for (int64_t k = 0; k < blocks * kMxBlock; k += kChains) {
+  for (int64_t k = 0; k < blocks * kScaleBlock; k += kChains) {
     for (int i = 0; i < kChains; ++i) sums[i] += a[k + i] * b[k + i];
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0);
@@ -74,12 +73,13 @@ void compute_in_float64(const KernelChoice& choice, const Operand& a, const Oper
     const Window window{first, std::min(kRun, a.k() - first)};
     for (int col = 0, slot = 0; col < kPanelWidth; ++col) {
       if (!needed[col]) continue;
-      read_weights(*choice.rows, weights.slice_rows(col, 1), window, chunk);
-      widen_to_doubles(*choice.rows, chunk, columns[slot++]);
+      read_weights(*choice.routines, weights.slice_rows(col, 1), window, chunk);
+      widen_to_doubles(*choice.routines, chunk, columns[slot++]);
     }
     for (WrongSums& row : rows) {
-      read_activations(*choice.rows, choice.formats, a, {row.row, first, 1, window.length}, chunk);
-      widen_to_doubles(*choice.rows, chunk, activations);
+      read_activations(*choice.routines, choice.formats, a, {row.row, first, 1, window.length},
+                       chunk);
+      widen_to_doubles(*choice.routines, chunk, activations);
       for (int col = 0, slot = 0; col < kPanelWidth; slot += needed[col++] ? 1 : 0) {
         if (row.columns[col]) row.values[col] += dot(activations, columns[slot], chunk.blocks());
       }
@@ -114,10 +114,10 @@ void with_row(const View& sums, int64_t row, const Body& body) {
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
-int bound_of(const KernelChoice& choice, std::span<const uint8_t> column_scales) {
-  if (!is_mx(choice.formats.weights)) return 0;
+int bound_of(const KernelChoice& choice, const uint8_t* column_scales, int64_t count) {
+  if (!has_scales(choice.formats.weights)) return 0;
   uint8_t largest = 0;
-  for (const uint8_t code : column_scales) largest = std::max(largest, code);
+  for (const uint8_t code : std::span(column_scales, count)) largest = std::max(largest, code);
   return bound_of_scale(choice.formats.weights, largest);
 }
 
@@ -131,7 +131,7 @@ class PanelRepair {
         sums_(job.sums.slice(0, first, job.sums.rows,
                              std::min<int64_t>(kPanelWidth, job.sums.cols - first))) {
     for (int col = 0; col < sums_.cols; ++col) {
-      bounds_[col] = bound_of(choice, job.column_scales.subspan(first + col, 1));
+      bounds_[col] = bound_of(choice, job.column_scales + first + col, 1);
       if (bounds_[col] == kNanBound) {
         nan_columns_[nan_count_++] = col;
         least_sums_[col] = -1;
@@ -165,11 +165,11 @@ class PanelRepair {
  private:
   /// The sums that wrapped or overflowed.
   ColumnSet out_of_range(int64_t row, auto sums, int row_bound) const {
-    const int added_bound = choice_.kernel->adds_scale_exponents ? row_bound : 0;
+    const int added_bound = choice_.weights().adds_scale_exponents ? row_bound : 0;
     const bool may_have_any =
         may_wrap(added_bound + bound_, lift_) ||
-        ((!is_mx(choice_.formats.weights) || may_overflow(row_bound + bound_, lift_)) &&
-         !choice_.rows->is_finite(sums_.slice_rows(row, 1)));
+        ((!has_scales(choice_.formats.weights) || may_overflow(row_bound + bound_, lift_)) &&
+         !choice_.routines->is_finite(sums_.slice_rows(row, 1)));
     ColumnSet found;
     for (int col = 0; may_have_any && col < sums_.cols; ++col) {
       found[col] = bounds_[col] != kNanBound &&
@@ -197,7 +197,7 @@ class PanelRepair {
     for (int col = 0; col < sums_.cols; ++col) {
       if (!row.columns[col]) continue;
       float padded[kLineColumns]{static_cast<float>(row.values[col])};
-      choice_.rows->store({sums_.slice(row.row, col, 1, 1), {padded, kLineColumns}});
+      choice_.routines->store({sums_.slice(row.row, col, 1, 1), {padded, kLineColumns}});
     }
   }
 
@@ -227,9 +227,9 @@ void repair(const KernelChoice& choice, const KernelSums& job) {
   }
   const auto may_be_wrong = [&](int64_t first, int64_t count) {
     // Dense weights have no bound, but they meet only float arithmetic, so any overflow shows.
-    if (!is_mx(choice.formats.weights))
-      return !choice.rows->is_finite(sums.slice(0, first, sums.rows, count));
-    const int column_bound = bound_of(choice, job.column_scales.subspan(first, count));
+    if (!has_scales(choice.formats.weights))
+      return !choice.routines->is_finite(sums.slice(0, first, sums.rows, count));
+    const int column_bound = bound_of(choice, job.column_scales + first, count);
     return choice.lowers(row_bound) || may_overflow(row_bound + column_bound, choice.lift());
   };
   if (may_be_wrong(0, sums.cols)) [[unlikely]] {

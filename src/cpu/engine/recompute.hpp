@@ -12,8 +12,8 @@ struct KernelSums {
   const Operand& a;
   const Operand& weights;
   std::span<const int16_t> row_bounds;
-  /// The largest scale code of each row of MX weights.
-  std::span<const uint8_t> column_scales;
+  /// For each row of weights with scales, the code in its panels' headers.
+  const uint8_t* column_scales;
   /// float32 or bfloat16, with contiguous rows.
   View sums;
 };

@@ -2,19 +2,20 @@
 //
 //   kSumRegisters                          the size of the largest register tile
 //   load_first, store_first                a vector's first bytes; the rest load as zero
-//   widen_bytes, widen_words               load kLanes 8- or 16-bit integers
-//   store_bytes, store_words               the reverse
+//   load_pieces                            each 16 bytes of a vector from an address of its own
+//   widen_bytes, widen_int16               load kLanes 8- or 16-bit integers
+//   store_bytes, store_int16               the reverse
 //   widen_signed_bytes                     load 2 kLanes int8 as int16
 //   widen_halves, store_halves,            fp16, with CUBEMM_HAS_HALVES
 //   widen_half_of_pairs
 //   multiply_add                           fused where the hardware can
-//   subtract_to_zero                       saturating, on words
-//   add_saturating                         on signed words; with CUBEMM_HAS_INT8_SUM
+//   subtract_to_zero                       saturating, on uint16
+//   add_saturating                         on int16; with CUBEMM_HAS_INT8_SUM
 //   add_byte_products                      unsigned times signed bytes, summed in pairs; x86 only
-//   add_word_products                      signed words, summed in pairs
+//   add_int16_products                      int16, summed in pairs
 //   look_up_bytes                          by each byte's low four bits
-//   look_up_wide                           with CUBEMM_HAS_WIDE_LOOK_UP; by each byte's low seven
-//   bits look_up_words<kShift>                  by the four bits at kShift in each word
+//   look_up_wide                           with CUBEMM_HAS_WIDE_LOOK_UP; by the low seven bits
+//   look_up_int16<kShift>                  by the four bits at kShift in each int16
 //   look_up_floats                         with CUBEMM_HAS_FLOAT_LOOK_UP; by a lane's low four bits
 //   shuffle_bytes                          with CUBEMM_HAS_BYTE_SHUFFLE; within each 16 bytes,
 //                                          where an index of 128 or more gives zero

@@ -13,7 +13,7 @@ int bound_of_floats(const uint8_t* values, int blocks) {
   constexpr int kLaneBits = 8 * sizeof(Bits{}[0]);
   constexpr int kMantissaBits = kLaneBits - 9;
   SignedBits largest{};
-  for (int byte = 0; byte < blocks * kMxBlock * kLaneBits / 8; byte += kVectorBytes) {
+  for (int byte = 0; byte < blocks * kScaleBlock * kLaneBits / 8; byte += kVectorBytes) {
     // One more in the exponent carries infinity and NaN into the sign, and out of the maximum.
     const Bits raised = (load<Bits>(values + byte) & ~Bits{} >> 1) + (1 << kMantissaBits);
     largest = max(largest, as<SignedBits>(raised));
@@ -44,10 +44,10 @@ inline int bound_of_blocks(const RowChunk& chunk, int first, int count) {
   constexpr int kHalfBound = 16;
   if (chunk.type == DType::kFloat16) return kHalfBound;
   if (chunk.type == DType::kBFloat16) {
-    return bound_of_floats<U16, I16>(chunk.codes + 2 * kMxBlock * first, count);
+    return bound_of_floats<U16, I16>(chunk.codes + 2 * kScaleBlock * first, count);
   }
   return bound_of_floats<U32, I32>(
-      reinterpret_cast<const uint8_t*>(chunk.values + kMxBlock * first), count);
+      reinterpret_cast<const uint8_t*>(chunk.values + kScaleBlock * first), count);
 }
 
 inline void find_bounds(const RowChunk& chunk, int16_t* bounds) {
@@ -66,9 +66,9 @@ inline void lower_row(RowChunk& chunk, int row) {
   constexpr float kFactor = power_of_two(-kLowering);
   for (int block = row * chunk.row_blocks; block < (row + 1) * chunk.row_blocks; ++block) {
     if (is_float(chunk.type)) {
-      with_float(chunk.type, [&]<DType kType>() CUBEMM_LAMBDA {
+      with_type<is_float>(chunk.type, [&]<DType kType>() CUBEMM_LAMBDA {
         uint8_t* values = kType == DType::kFloat32 ? bytes_of(chunk.values) : chunk.codes;
-        for (int i = block * kMxBlock; i < (block + 1) * kMxBlock; i += kLanes) {
+        for (int i = block * kScaleBlock; i < (block + 1) * kScaleBlock; i += kLanes) {
           uint8_t* at = values + storage_bytes(kType, i);
           store_floats<kType>(at, widen_floats<kType>(at) * kFactor);
         }

@@ -2,29 +2,25 @@
 #pragma once
 
 #include "cpu/kernel_table.hpp"
-#include "cpu/kernels/small_float.hpp"
+#include "cpu/kernels/gguf_blocks.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-/// Calls `body.operator()<format>()`, so that the format's constants fold into the code.
-template <class Body>
-CUBEMM_INLINE void with_format(DType format, Body body) {
-  for_each_index<kMxFormats.size()>([&]<int kIndex>() {
-    if (format == DType{kIndex}) body.template operator()<DType{kIndex}>();
+/// Calls `body.operator()<type>()` if kIsWanted(type), so that the type's constants fold into the
+/// code.
+template <auto kIsWanted, class Body>
+CUBEMM_INLINE void with_type(DType type, Body body) {
+  for_each_index<kDTypeCount>([&]<int kIndex>() CUBEMM_LAMBDA {
+    if constexpr (kIsWanted(DType{kIndex})) {
+      if (type == DType{kIndex}) body.template operator()<DType{kIndex}>();
+    }
   });
-}
-
-template <class Body>
-CUBEMM_INLINE void with_float(DType type, Body body) {
-  if (type == DType::kFloat32) body.template operator()<DType::kFloat32>();
-  if (type == DType::kBFloat16) body.template operator()<DType::kBFloat16>();
-  if (type == DType::kFloat16) body.template operator()<DType::kFloat16>();
 }
 
 template <DType kType>
 CUBEMM_INLINE F32 widen_floats(const void* from) {
-  if constexpr (kType == DType::kBFloat16) return as<F32>(widen_words(from) << 16);
+  if constexpr (kType == DType::kBFloat16) return as<F32>(widen_int16(from) << 16);
   if constexpr (kType == DType::kFloat16) return widen_halves(from);
   return load<F32>(from);
 }
@@ -50,7 +46,7 @@ CUBEMM_INLINE U32 narrowed(F32 x) {
 
 template <DType kFormat>
 void load_elements(const uint8_t* source, int count, float* values) {
-  const SmallFloat element(mx_format(kFormat));
+  const SmallFloat element(element_of(kFormat));
   for (int i = 0; i < count; i += 2 * kLanes) {
     U32 first;
     U32 second;
@@ -72,7 +68,8 @@ void load_elements(const uint8_t* source, int count, float* values) {
 template <DType kType>
 void narrow_to_odd(const uint8_t* from, int blocks, uint8_t* to) {
   constexpr int64_t kStep = storage_bytes(kType, kLanes);
-  for (int i = 0; i < blocks * kMxBlock; i += 2 * kLanes, from += 2 * kStep, to += kVectorBytes) {
+  for (int i = 0; i < blocks * kScaleBlock;
+       i += 2 * kLanes, from += 2 * kStep, to += kVectorBytes) {
     const auto first = as<U16>(widen_floats<kType>(from));
     const auto second = as<U16>(widen_floats<kType>(from + kStep));
     const U16 lost = min(shuffle<EveryOther<0>>(first, second), splat<U16>(uint16_t{1}));
@@ -87,38 +84,43 @@ CUBEMM_INLINE I32 scale_bits(I32 codes) {
 
 CUBEMM_INLINE void widen_scales(RowChunk& chunk) {
   for (int block = 0; block < chunk.blocks(); block += kLanes) {
-    const auto codes = as<I32>(widen_bytes(chunk.scale_codes + block));
-    store(chunk.scales + block, chunk.type == DType::kInt8
-                                    ? load<I32>(chunk.scale_codes + sizeof(float) * block)
-                                : codes == kNanScale ? kFloatNan
-                                                     : scale_bits(codes));
+    float* to = chunk.scales + block;
+    if (chunk.type == DType::kInt8) {
+      store(to, load<F32>(chunk.scale_codes + sizeof(float) * block));
+    } else if (format_of(chunk.type).scale == DType::kFloat16) {
+      store(to, widen_halves(chunk.scale_codes + sizeof(Float16) * block));
+    } else {
+      const auto codes = as<I32>(widen_bytes(chunk.scale_codes + block));
+      store(to, codes == kNanScale ? kFloatNan : scale_bits(codes));
+    }
   }
 }
 
 inline void widen_chunk(RowChunk& chunk, bool applies_scales) {
-  const int count = chunk.blocks() * kMxBlock;
+  const int count = chunk.blocks() * kScaleBlock;
   const auto widen_each = [&](auto widen_at) CUBEMM_LAMBDA {
-    for (int block = 0; block < count; block += kMxBlock) {
+    for (int block = 0; block < count; block += kScaleBlock) {
       CUBEMM_UNROLL
-      for (int i = 0; i < kMxBlock; i += kLanes)
+      for (int i = 0; i < kScaleBlock; i += kLanes)
         store(chunk.values + block + i, widen_at(block + i));
     }
   };
   if (chunk.type == DType::kFloat32) return;
-  with_float(chunk.type, [&]<DType kType>() {
-    widen_each(
-        [&](int i) { return widen_floats<kType>(chunk.codes + storage_bytes(kType, 1) * i); });
+  with_type<is_float>(chunk.type, [&]<DType kType>() {
+    widen_each([&](int i) { return widen_floats<kType>(chunk.codes + unit_bytes(kType) * i); });
   });
   if (is_float(chunk.type)) return;
 
   if (chunk.type == DType::kInt8) {
     widen_each([&](int i) { return to_float(as<I32>(widen_bytes(chunk.codes + i) << 24) >> 24); });
   }
-  with_format(chunk.type,
-              [&]<DType kFormat>() { load_elements<kFormat>(chunk.codes, count, chunk.values); });
+  with_type<is_mx>(chunk.type, [&]<DType kFormat>() {
+    load_elements<kFormat>(chunk.codes, count, chunk.values);
+  });
+  with_type<is_gguf>(chunk.type, [&]<DType kFormat>() { widen_gguf_blocks<kFormat>(chunk); });
   widen_scales(chunk);
   if (!applies_scales) return;
-  widen_each([&](int i) { return load<F32>(chunk.values + i) * chunk.scales[i / kMxBlock]; });
+  widen_each([&](int i) { return load<F32>(chunk.values + i) * chunk.scales[i / kScaleBlock]; });
 }
 
 }  // namespace

@@ -1,22 +1,22 @@
 // Decoders turn one word of codes per column into kParts vectors that a dot instruction takes:
 //
-//   kHasScales, prepare(scales) a block's e8m0 codes, in the form that decode wants
 //   decode<part>(word, scale)
-//   kDefersScale                decode leaves out the scale, for the Dot to apply to a block's sum
-//   kLift                       values come out 2^kLift times too large; see exponents.hpp
-//   ForNormals                       a faster decoder with the same results, for blocks marked
-//   plain
+//   kHasScales, prepare(scales)   a block's e8m0 codes, in the form that decode wants
+//   kDefersScale, Scales          decode leaves the scale to this policy of scales.hpp, which
+//                                 applies it to the block's sum
+//   kLift                         values come out 2^kLift times too large; see exponents.hpp
+//   ForNormals                    a faster decoder with the same results, for the blocks that the
+//                                 panel's flags mark
 //
-// MX parts take a word's elements in the order that suits them, and lay_out.hpp orders activations
-// to match. Dense parts keep their order.
+// Scaled formats yield a word's elements in the order that suits them, and lay_out.hpp orders the
+// activations to match. Dense types keep their order.
 // Scales are applied without checks. Columns whose exponents wrap are recomputed afterwards.
 #pragma once
 
 #include <bit>
 #include <type_traits>
 
-#include "cpu/exponents.hpp"
-#include "cpu/kernels/small_float.hpp"
+#include "cpu/kernels/scales.hpp"
 #include "cpu/pack/panel.hpp"
 
 namespace cubemm::cpu {
@@ -27,6 +27,7 @@ template <class NormalsDecoder, int kPartCount, bool kScaled = true>
 // NOLINTNEXTLINE(bugprone-crtp-constructor-accessibility)
 struct DecoderDefaults {
   using ForNormals = NormalsDecoder;
+  using Scales = PowerOfTwoScales;
   static constexpr int kParts = kPartCount;
   static constexpr bool kHasScales = kScaled;
   static constexpr bool kDefersScale = false;
@@ -46,7 +47,16 @@ constexpr uint16_t bf16_exponent(int value) {
 }
 
 constexpr int64_t nibble_units(DType format, int code) {
-  return mx_format(format).units(code % 8) * (code < 8 ? 1 : -1);
+  return element_of(format).nibble_units[code];
+}
+
+/// The largest magnitude of an integral format, in units.
+constexpr int largest_units(DType format) {
+  int largest = element_of(format).twos_complement ? 128 : 0;
+  for (const int8_t units : element_of(format).nibble_units) {
+    largest = max<int>(largest, units < 0 ? -units : units);
+  }
+  return largest;
 }
 
 /// FP4 to scaled bf16 pairs. The table's values are huge, and scaling subtracts from their
@@ -56,7 +66,7 @@ struct Fp4Pairs : DecoderDefaults<Fp4Pairs<kFormat>, 4> {
   static constexpr int kLift = normalising_lift(kFormat);
   static constexpr int kTableExponent = 125;
   static constexpr Table<uint16_t> kValues{[](int code) {
-    const float unit = power_of_two(mx_format(kFormat).unit_exponent() + kTableExponent);
+    const float unit = power_of_two(element_of(kFormat).unit_exponent() + kTableExponent);
     return as<uint32_t>(static_cast<float>(nibble_units(kFormat, code)) * unit) >> 16;
   }};
 
@@ -66,7 +76,7 @@ struct Fp4Pairs : DecoderDefaults<Fp4Pairs<kFormat>, 4> {
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
     return as<U32>(
-        subtract_to_zero(look_up_words<4 * kPart, kValues>(as<U16>(word)), as<U16>(scale)));
+        subtract_to_zero(look_up_int16<4 * kPart, kValues>(as<U16>(word)), as<U16>(scale)));
   }
 };
 
@@ -76,12 +86,12 @@ CUBEMM_INLINE U16 signed_byte(U16 words) {
   return as<U16>(as<I16>(kByte == 0 ? words << 8 : words) >> (8 - kShift));
 }
 
-/// FP8 to scaled bf16 pairs. ForNormals blocks only need their fields moved: they hold either
-/// normal numbers with a scale code above 0, or zeros with scale code 0.
+/// FP8 to scaled bf16 pairs. With kAllNormal the fields only need moving, since each column's block
+/// holds either normal numbers with a scale code above 0, or zeros with scale code 0.
 template <DType kFormat, bool kAllNormal = false>
 struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
   static constexpr int kLift = normalising_lift(kFormat);
-  static constexpr int kMantissaBits = mx_format(kFormat).mantissa_bits;
+  static constexpr int kMantissaBits = element_of(kFormat).mantissa_bits;
   static constexpr int kShift = kBf16MantissaBits - kMantissaBits;
   static constexpr uint8_t kSmallestNormal = 1 << kMantissaBits;
 
@@ -116,7 +126,7 @@ struct Fp8Pairs : DecoderDefaults<Fp8Pairs<kFormat, true>, 2> {
 
   CUBEMM_INLINE static U32 prepare(U32 scales) {
     // The lift is such that a normalised code needs only the scale's own code added.
-    static_assert(kLift == 1 - mx_format(kFormat).unit_exponent());
+    static_assert(kLift == 1 - element_of(kFormat).unit_exponent());
     if constexpr (kAllNormal) scales = min(scales + kMantissaBits, scales * 4);  // keeps 0 as it is
     return as<U32>(as_bf16_exponents(scales));
   }
@@ -152,23 +162,26 @@ struct SignedQuads : DecoderDefaults<SignedQuads, 1, false> {
 };
 
 /// What makes an integral format's values unsigned, where the int8 instructions need that.
-constexpr int unsigned_offset(DType format) {
-  if (kQuadFlip == 0) return 0;
-  const MxFormat& element = mx_format(format);
-  return element.twos_complement ? 128 : static_cast<int>(element.units(element.largest_code));
-}
+inline constexpr auto kUnsignedOffsets = [] {
+  ByType<uint8_t> offsets;
+  for (const Format& format : kFormatTable) {
+    offsets[format.type] = kQuadFlip == 0 ? 0 : largest_units(format.type);
+  }
+  return offsets;
+}();
 
 /// Integral formats to quads of unscaled units plus kOffset.
-template <DType kFormat, int kOffset = unsigned_offset(kFormat)>
+template <DType kFormat, int kOffset = kUnsignedOffsets[kFormat]>
 struct Quads : DecoderDefaults<Quads<kFormat, kOffset>, 8 / bit_width(kFormat)> {
+  using Scales = ScalesOf<kFormat>;
   static constexpr bool kDefersScale = true;
-  static constexpr int kLift = -mx_format(kFormat).unit_exponent();
+  static constexpr int kLift = -element_of(kFormat).unit_exponent();
   static constexpr Table<uint8_t> kUnits{
       [](int code) { return kOffset + nibble_units(kFormat, code); }};
 
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
-    if constexpr (mx_format(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
+    if constexpr (element_of(kFormat).twos_complement) return word ^ (kOffset * 0x01010101U);
     return as<U32>(look_up_bytes(kUnits, as<U8>(word >> (4 * kPart))));
   }
 };
@@ -192,12 +205,10 @@ CUBEMM_INLINE I32 to_top_byte(U32 words) {
   return as<I32>(kByte == 0 ? moved : moved & 0xff000000);
 }
 
-/// The float32 that multiplies a block of units: twice the scale, which is normal for every code.
-CUBEMM_INLINE U32 deferred_scale(U32 scales) { return (scales + 1) << kFloatMantissaBits; }
-
 /// Integral formats to float32 units.
 template <DType kFormat>
 struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)> {
+  using Scales = ScalesOf<kFormat>;
 #if defined(CUBEMM_HAS_FLOAT_LOOK_UP)
   static constexpr bool kIsLookedUp = bit_width(kFormat) == 4;
 #else
@@ -224,16 +235,21 @@ struct UnitFloats : DecoderDefaults<UnitFloats<kFormat>, 32 / bit_width(kFormat)
   }
 };
 
-/// MXINT8 to bf16 pairs of units, by way of float32.
-struct Int8Pairs : DecoderDefaults<Int8Pairs, 2> {
-  using Floats = UnitFloats<DType::kMxInt8>;
+/// Integral formats to bf16 pairs of units, by way of float32.
+template <DType kFormat>
+struct UnitBf16Pairs : DecoderDefaults<UnitBf16Pairs<kFormat>, 16 / bit_width(kFormat)> {
+  using Floats = UnitFloats<kFormat>;
+  using Scales = ScalesOf<kFormat>;
   static constexpr bool kDefersScale = true;
   static constexpr int kLift = Floats::kLift;
 
+  /// Part i pairs element i of the word with the one half a word later.
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 scale) {
-    return Floats::decode<2 * kPart>(word, scale) >> 16 |
-           Floats::decode<2 * kPart + 1>(word, scale);
+    constexpr int kHalfWord = Floats::kParts / 2;
+    constexpr int kFirst = kPart % 2 * kHalfWord + kPart / 2;  // Floats yields the even ones first
+    return Floats::template decode<kFirst>(word, scale) >> 16 |
+           Floats::template decode<kFirst + kHalfWord / 2>(word, scale);
   }
 };
 
@@ -241,12 +257,12 @@ template <DType kType>
 constexpr auto pair_decoder() {
   if constexpr (kType == DType::kBFloat16) {
     return Decoded{};
-  } else if constexpr (bit_width(kType) == 4) {
-    return Fp4Pairs<kType>{};
-  } else if constexpr (mx_format(kType).twos_complement) {
-    return Int8Pairs{};
-  } else {
+  } else if constexpr (!element_of(kType).is_integral()) {
     return Fp8Pairs<kType>{};
+  } else if constexpr (bit_width(kType) == 4 && format_of(kType).scale == DType::kE8M0) {
+    return Fp4Pairs<kType>{};
+  } else {
+    return UnitBf16Pairs<kType>{};
   }
 }
 
@@ -280,7 +296,7 @@ constexpr auto float_decoder() {
     return Decoded{};
   } else if constexpr (kType == DType::kFloat16) {
     return HalfPairs{};
-  } else if constexpr (is_mx(kType) && mx_format(kType).is_integral()) {
+  } else if constexpr (element_of(kType).is_integral()) {
     return UnitFloats<kType>{};
   } else {
     return SplitPairs<PairDecoder<kType>>{};
@@ -303,20 +319,27 @@ struct Int16Pairs : DecoderDefaults<Int16Pairs, 2, false> {
   }
 };
 
-/// MXINT8 to pairs of int16 units.
-struct UnitPairs : DecoderDefaults<UnitPairs, 2> {
+/// 8-bit integral formats to pairs of int16 units.
+template <DType kFormat>
+struct UnitInt16Pairs : DecoderDefaults<UnitInt16Pairs<kFormat>, 2> {
+  using Scales = ScalesOf<kFormat>;
   static constexpr bool kDefersScale = true;
-  static constexpr int kLift = -mx_format(DType::kMxInt8).unit_exponent();
+  // Leaving each byte at the top of its int16 saves a shift, and lifts it by 2^8. With e8m0 scales
+  // that would make huge weights wrap sooner.
+  static constexpr bool kStaysAtTop = std::is_same_v<Scales, FloatScales>;
+  static constexpr int kLift = (kStaysAtTop ? 8 : 0) - element_of(kFormat).unit_exponent();
 
   template <int kPart>
   CUBEMM_INLINE static U32 decode(U32 word, U32 /*scale*/) {
+    if constexpr (kStaysAtTop) return kPart == 0 ? as<U32>(as<U16>(word) << 8) : word & 0xff00ff00;
     return as<U32>(signed_byte<kPart, 0>(as<U16>(word)));
   }
 };
 
-/// Blocks that need no decoding, such as those from decode_run. They may have scales left to apply.
-template <bool kDefers>
+/// Blocks that need no decoding, such as expanded ones. They may have scales left to apply.
+template <bool kDefers, class ScalePolicy = PowerOfTwoScales>
 struct DecodedBlocks : Decoded {
+  using Scales = ScalePolicy;
   using ForNormals = DecodedBlocks;
   static constexpr bool kHasScales = true;
   static constexpr bool kDefersScale = kDefers;

@@ -9,9 +9,9 @@ namespace {
 
 /// What the Dots share unless they say otherwise.
 struct DotDefaults {
-  static constexpr int kBlockLength = kMxBlock;
+  static constexpr int kBlockLength = kScaleBlock;
   static constexpr bool kScalesBlocks = false;
-  static constexpr bool kAddsScaleExponents = false;
+  static constexpr bool kMultipliesScales = false;
   static constexpr bool kTakesWholeBlocks = false;
   static constexpr std::optional<DType> kNative{};
   static constexpr uint32_t kWeightFlip = 0;
@@ -25,7 +25,11 @@ struct FloatDot : DotDefaults {
 
   static constexpr int lift(DType activations) { return float_lift(activations); }
   CUBEMM_INLINE static F32 start(const uint8_t* /*block*/) { return F32{}; }
-  CUBEMM_INLINE static U32 prepare(U32 scales) { return deferred_scale(scales); }
+  template <class Scales>
+  CUBEMM_INLINE static U32 load_scales(const uint8_t* scales) {
+    return Scales::as_floats(scales);
+  }
+  template <class Scales>
   CUBEMM_INLINE static F32 finish(F32 total, F32 sum, U32 weight_scale, const uint8_t* /*block*/) {
     return multiply_add(sum, as<F32>(weight_scale), total);
   }
@@ -34,12 +38,15 @@ struct FloatDot : DotDefaults {
 struct Fp32Dot : FloatDot {
   template <DType kType>
   using Decoder = FloatDecoder<kType>;
-  static constexpr int kSteps = kMxBlock;
+  static constexpr int kSteps = kScaleBlock;
   static constexpr int kBlockBytes = kFp32BlockBytes;
   static constexpr auto kLayOut = lay_out_fp32;
   static constexpr DType kNative = DType::kFloat32;
 
-  static constexpr bool takes(DType type) { return is_mx(type) || is_float(type); }
+  static constexpr bool takes_activations(DType type) {
+    return is_mx(type) || is_float(type) || type == DType::kInt8;
+  }
+  static constexpr bool takes_weights(DType type) { return has_scales(type) || is_float(type); }
   template <DType kType>
   CUBEMM_INLINE static U32 widen(const uint8_t* source) {
     return as<U32>(widen_floats<kType>(source));
@@ -53,7 +60,7 @@ struct Fp32Dot : FloatDot {
 struct Bf16Dot : FloatDot {
   template <DType kType>
   using Decoder = PairDecoder<kType>;
-  static constexpr int kSteps = kMxBlock / 2;
+  static constexpr int kSteps = kScaleBlock / 2;
   static constexpr int kBlockBytes = kBf16BlockBytes;
   static constexpr auto kLayOut = lay_out_bf16;
   static constexpr DType kNative = DType::kBFloat16;
@@ -61,7 +68,12 @@ struct Bf16Dot : FloatDot {
   static constexpr int kDecodingSums = kSumRegisters;
   static constexpr int kMostDecodingRows = INT32_MAX;
 
-  static constexpr bool takes(DType type) { return is_mx(type) || type == DType::kBFloat16; }
+  static constexpr bool takes_activations(DType type) {
+    return is_mx(type) || type == DType::kBFloat16;
+  }
+  static constexpr bool takes_weights(DType type) {
+    return has_scales(type) || type == DType::kBFloat16;
+  }
   template <DType>
   CUBEMM_INLINE static U32 widen(const uint8_t* source) {
     return load<U32>(source);
@@ -75,16 +87,18 @@ struct Bf16Dot : FloatDot {
 /// with a float32 scale are not, so that scale multiplies each block's sum.
 struct ScaledBf16Dot : Bf16Dot {
   template <DType kType>
-  using Decoder = std::conditional_t<is_mx(kType), PairDecoder<kType>, DecodedBlocks<false>>;
+  using Decoder = std::conditional_t<has_scales(kType), PairDecoder<kType>, DecodedBlocks<false>>;
   static constexpr int kBlockBytes = sizeof(PairBlock);
   static constexpr bool kScalesBlocks = true;
   static constexpr auto kLayOut = lay_out_scaled_bf16;
   static constexpr std::optional<DType> kNative{};
 
   static constexpr int lift(DType /*activations*/) { return kScaleLift + kUnitLift; }
-  static constexpr bool takes(DType type) {
-    return is_mx(type) ? !mx_format(type).is_integral() : type == DType::kBFloat16;
+  static constexpr bool takes_activations(DType type) { return type == DType::kInt8; }
+  static constexpr bool takes_weights(DType type) {
+    return Bf16Dot::takes_weights(type) && !element_of(type).is_integral();
   }
+  template <class Scales>
   CUBEMM_INLINE static F32 finish(F32 total, F32 sum, U32 /*weight_scale*/, const uint8_t* block) {
     return multiply_add(sum, splat<F32>(load<float>(block + offsetof(PairBlock, scale))), total);
   }
@@ -96,16 +110,17 @@ struct Int16Dot : DotDefaults {
   using Sum = U32;
   template <DType>
   using Decoder = Int16Pairs;
-  static constexpr int kSteps = kMxBlock / 2;
-  static constexpr int kBlockBytes = 2 * kMxBlock;
+  static constexpr int kSteps = kScaleBlock / 2;
+  static constexpr int kBlockBytes = 2 * kScaleBlock;
 
-  static constexpr bool takes(DType type) { return type == DType::kInt8; }
+  static constexpr bool takes_activations(DType type) { return type == DType::kInt8; }
+  static constexpr bool takes_weights(DType type) { return type == DType::kInt8; }
   template <DType>
   CUBEMM_INLINE static U32 widen(const uint8_t* source) {
     return as<U32>(widen_signed_bytes(source));
   }
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
-    sum += as<U32>(add_word_products(as<I16>(weights), as<I16>(activations)));
+    sum += as<U32>(add_int16_products(as<I16>(weights), as<I16>(activations)));
     pin(sum);  // reordering these additions would spill the whole tile
   }
 };
@@ -116,14 +131,15 @@ struct QuadDot : DotDefaults {
   using Sum = U32;
   template <DType>
   using Decoder = std::conditional_t<kQuadFlip == 0, SignedQuads, Decoded>;
-  static constexpr int kBlockLength = 2 * kMxBlock;
+  static constexpr int kBlockLength = 2 * kScaleBlock;
   static constexpr int kSteps = kBlockLength / 4;
   static constexpr int kBlockBytes = kBlockLength;
   static constexpr uint32_t kWeightFlip = kQuadFlip;
   static constexpr int kDecodingSums = kSumRegisters;
   static constexpr int kMostDecodingRows = INT32_MAX;
 
-  static constexpr bool takes(DType type) { return type == DType::kInt8; }
+  static constexpr bool takes_activations(DType type) { return type == DType::kInt8; }
+  static constexpr bool takes_weights(DType type) { return type == DType::kInt8; }
   template <DType>
   CUBEMM_INLINE static U32 widen(const uint8_t* source) {
     return load<U32>(source);
@@ -133,40 +149,42 @@ struct QuadDot : DotDefaults {
   }
 };
 
-/// Sums each MX block exactly in integers, then scales it into the float32 total.
+/// Sums each block exactly in integers, then scales it into the float32 total.
 struct IntegerBlockDot : DotDefaults {
   using Sum = U32;
   static constexpr bool kScalesBlocks = true;
-  static constexpr bool kAddsScaleExponents = true;
+  static constexpr bool kMultipliesScales = true;  // the activations' by the weights'
 
   static constexpr int lift(DType activations) { return integer_lift(activations); }
-  CUBEMM_INLINE static U32 prepare(U32 scales) {
-    return (scales - kScaleBias) << kFloatMantissaBits;
+  static constexpr bool takes_activations(DType type) {
+    return type == DType::kInt8 || (is_mx(type) && element_of(type).is_integral());
   }
-  /// Adding exponents multiplies the two scales without taking a multiply port. The activations'
-  /// scale is negated: as an int16, its upper half then saturates at -0 where it would underflow.
+  template <class Scales>
+  CUBEMM_INLINE static U32 load_scales(const uint8_t* scales) {
+    return Scales::for_product(scales);
+  }
+  template <class Scales>
   CUBEMM_INLINE static F32 add_scaled(F32 total, I32 sum, U32 weight_scale,
                                       const uint8_t* negated_scale) {
-    const auto scale = as<I16>(splat<U32>(load<uint32_t>(negated_scale)));
-    return multiply_add(-to_float(sum), as<F32>(add_saturating(scale, as<I16>(weight_scale))),
-                        total);
+    return multiply_add(-to_float(sum), Scales::product(weight_scale, negated_scale), total);
   }
 };
 
 struct Int8Dot : IntegerBlockDot {
   template <DType kFormat>
   using Decoder = Quads<kFormat>;
-  static constexpr int kSteps = kMxBlock / 4;
+  static constexpr int kSteps = kScaleBlock / 4;
   static constexpr int kBlockBytes = sizeof(Int8Block);
   static constexpr bool kTakesWholeBlocks = true;
   // Without a dot instruction every port is busy, so a taller tile's fewer loads and decodes show.
-  static constexpr int kDecodingSums = kSumRegisters > 16 ? 12 : Int8Sum::kTakesFullBytes ? 8 : 10;
+  static constexpr int kDecodingSums = kSumRegisters > 16               ? 12
+                                       : Int8Sum::kLargestWeight == 128 ? 8
+                                                                        : 10;
   static constexpr int kMostDecodingRows = kSumRegisters > 16 ? INT32_MAX : 8;
   static constexpr auto kLayOut = lay_out_int8<Int8Sum>;
 
-  static constexpr bool takes(DType type) {
-    return is_mx(type) && mx_format(type).is_integral() &&
-           (bit_width(type) == 4 || Int8Sum::kTakesFullBytes);
+  static constexpr bool takes_weights(DType type) {
+    return element_of(type).is_integral() && largest_units(type) <= Int8Sum::kLargestWeight;
   }
   CUBEMM_INLINE static U32 start(const uint8_t* block) {
     return splat<U32>(load<uint32_t>(block + offsetof(Int8Block, start)));
@@ -174,28 +192,32 @@ struct Int8Dot : IntegerBlockDot {
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     Int8Sum::add(sum, weights, activations);
   }
+  template <class Scales>
   CUBEMM_INLINE static F32 finish(F32 total, U32 sum, U32 weight_scale, const uint8_t* block) {
-    return add_scaled(total, Int8Sum::finish(sum), weight_scale,
-                      block + offsetof(Int8Block, scale));
+    return add_scaled<Scales>(total, Int8Sum::finish(sum), weight_scale,
+                              block + offsetof(Int8Block, scale));
   }
 };
 
-/// The same for MXINT8 weights as pairs of int16, where Int8Sum cannot take full bytes.
+/// The same for 8-bit weights as pairs of int16, where Int8Sum cannot take full bytes.
 struct ScaledInt16Dot : IntegerBlockDot {
-  template <DType>
-  using Decoder = UnitPairs;
-  static constexpr int kSteps = kMxBlock / 2;
+  template <DType kFormat>
+  using Decoder = UnitInt16Pairs<kFormat>;
+  static constexpr int kSteps = kScaleBlock / 2;
   static constexpr int kBlockBytes = sizeof(PairBlock);
-  static constexpr int kMostDecodingRows = INT32_MAX;
+  static constexpr bool kTakesWholeBlocks = kSumRegisters <= 16;
+  static constexpr int kMostDecodingRows = kSumRegisters > 16 ? INT32_MAX : 8;
   static constexpr auto kLayOut = lay_out_scaled_int16;
 
-  static constexpr bool takes(DType type) { return type == DType::kMxInt8; }
+  static constexpr bool takes_weights(DType type) { return element_of(type).twos_complement; }
   CUBEMM_INLINE static U32 start(const uint8_t* /*block*/) { return U32{}; }
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     Int16Dot::add(sum, weights, activations);
   }
+  template <class Scales>
   CUBEMM_INLINE static F32 finish(F32 total, U32 sum, U32 weight_scale, const uint8_t* block) {
-    return add_scaled(total, as<I32>(sum), weight_scale, block + offsetof(PairBlock, scale));
+    return add_scaled<Scales>(total, as<I32>(sum), weight_scale,
+                              block + offsetof(PairBlock, scale));
   }
 };
 #endif

@@ -11,7 +11,7 @@ inline constexpr int kInnerColumns = 4;
 inline constexpr int kInnerRows = kSumRegisters >= 16 ? 4 : 2;
 
 template <class Dot, DType kType, int kRows>
-[[gnu::noinline]] void inner_tile(const InPlaceJob& job, int64_t first_row, int64_t first_col,
+[[gnu::noinline]] void inner_tile(const AsStoredJob& job, int64_t first_row, int64_t first_col,
                                   Prefetcher& shared_ahead) {
   using Sum = typename Dot::Sum;
   constexpr int64_t kStep = kSourceBytes<Dot, kType>;
@@ -67,7 +67,7 @@ template <class Dot, DType kType, int kRows>
 }
 
 template <class Dot, DType kType>
-void inner_products(const InPlaceJob& job) {
+void inner_products(const AsStoredJob& job) {
   const int64_t tiles = ceil_div(job.b.rows, kInnerColumns) * ceil_div(job.rows, kInnerRows);
   Prefetcher ahead(job.ahead,
                    tiles * (storage_bytes(kType, job.b.cols) / kSourceBytes<Dot, kType>));

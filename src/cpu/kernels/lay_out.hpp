@@ -19,7 +19,7 @@ struct DecodedOrder {
 
 /// The lift of activations in the float kernels. MX ones go through the weights' decoders.
 constexpr int float_lift(DType type) {
-  return type == DType::kMxInt8 ? Int8Pairs::kLift : normalising_lift(type);
+  return type == DType::kMxInt8 ? PairDecoder<DType::kMxInt8>::kLift : normalising_lift(type);
 }
 
 /// Calls `write(block, memory)` with each block's number and its place.
@@ -36,7 +36,7 @@ CUBEMM_INLINE void for_each_block(const RowChunk& chunk, ActivationBlocks to, Wr
 /// Calls `body.operator()<length>()` with the elements that a decoder reorders together.
 template <class Body>
 CUBEMM_INLINE void with_word_length(DType weights, Body body) {
-  if (!is_mx(weights)) return body.template operator()<2>();
+  if (!has_scales(weights)) return body.template operator()<2>();
   if (bit_width(weights) == 4) return body.template operator()<8>();
   body.template operator()<4>();
 }
@@ -52,7 +52,7 @@ CUBEMM_INLINE U32 decode_scaled(U32 codes, U32 scales) {
   if constexpr (Decoder::kDefersScale) {
     const U32 pairs = Decoder::template decode<kPart>(codes, U32{});
     const auto scaled = [&](U32 x) CUBEMM_LAMBDA {
-      return as<U32>(as<F32>(x) * as<F32>(deferred_scale(scales)));
+      return as<U32>(as<F32>(x) * as<F32>(PowerOfTwoScales::doubled(scales)));
     };
     return scaled(pairs << 16) >> 16 | scaled(pairs & 0xffff0000);
   } else {
@@ -60,12 +60,13 @@ CUBEMM_INLINE U32 decode_scaled(U32 codes, U32 scales) {
   }
 }
 
-/// Takes the weights' shortcuts. Returns false if a scale or an element breaks them.
+/// Decodes with the weights' decoder. Returns false if the chunk has what that cannot take: a scale
+/// so large that exponents wrap, an infinity or a NaN.
 template <DType kFormat>
-bool decode_usual(RowChunk& chunk, uint8_t* to) {
+bool decode_as_weights(RowChunk& chunk, uint8_t* to) {
   using Decoder = PairDecoder<kFormat>;
   constexpr int kParts = Decoder::kParts;
-  constexpr int64_t kBlockBytes = storage_bytes(kFormat, kMxBlock);
+  constexpr int64_t kBlockBytes = storage_bytes(kFormat, kScaleBlock);
   const int blocks = chunk.blocks();
   const int64_t bytes = blocks * kBlockBytes;
   // Whole vectors reach past the last block.
@@ -95,8 +96,8 @@ bool decode_usual(RowChunk& chunk, uint8_t* to) {
     CUBEMM_UNROLL
     for (int part = 0; part < kParts; ++part) store(to + part * kVectorBytes, parts[part]);
   }
-  const bool has_special =
-      PanelLayout::has_normal_flags(kFormat) && any_above(largest, mx_format(kFormat).largest_code);
+  const bool has_special = PanelLayout::has_normal_flags(kFormat) &&
+                           any_above(largest, element_of(kFormat).largest_code);
   return !has_special && !any_above(largest_scale, kLargestScale);
 }
 
@@ -107,7 +108,7 @@ inline void widen_lifted(RowChunk& chunk) {
   for (int block = 0; block < chunk.blocks(); ++block) {
     const float scale = chunk.scales[block] * lift;
     CUBEMM_UNROLL
-    for (int i = block * kMxBlock; i < (block + 1) * kMxBlock; i += kLanes) {
+    for (int i = block * kScaleBlock; i < (block + 1) * kScaleBlock; i += kLanes) {
       store(chunk.values + i, load<F32>(chunk.values + i) * scale);
     }
   }
@@ -117,8 +118,8 @@ inline void widen_lifted(RowChunk& chunk) {
 struct alignas(kCacheLine) Bf16Values {
   explicit Bf16Values(RowChunk& chunk) {
     bool is_done = false;
-    with_format(chunk.type,
-                [&]<DType kFormat>() { is_done = decode_usual<kFormat>(chunk, bytes); });
+    with_type<is_mx>(chunk.type,
+                     [&]<DType kFormat>() { is_done = decode_as_weights<kFormat>(chunk, bytes); });
     if (is_done) return;
     widen_lifted(chunk);
     narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), chunk.blocks(), bytes);
@@ -127,16 +128,16 @@ struct alignas(kCacheLine) Bf16Values {
   uint8_t bytes[2 * RowChunk::kLength];
 };
 
-inline constexpr int kFp32BlockBytes = 4 * kMxBlock;
+inline constexpr int kFp32BlockBytes = 4 * kScaleBlock;
 
 template <DType kType, int kLift = 0>
 void lay_out_floats(const OperandFormats& formats, const RowChunk& chunk, const uint8_t* values,
                     ActivationBlocks to) {
   with_word_length(formats.weights, [&]<int kLength>() CUBEMM_LAMBDA {
     for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
-      const uint8_t* from = values + block * storage_bytes(kType, kMxBlock);
+      const uint8_t* from = values + block * storage_bytes(kType, kScaleBlock);
       CUBEMM_UNROLL
-      for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
+      for (int i = 0; i < kScaleBlock; i += 2 * kLanes) {
         const F32 first = widen_floats<kType>(from + storage_bytes(kType, i)) * power_of_two(kLift);
         const F32 second =
             widen_floats<kType>(from + storage_bytes(kType, i + kLanes)) * power_of_two(kLift);
@@ -163,7 +164,7 @@ inline void lay_out_fp32(const OperandFormats& formats, RowChunk& chunk, Activat
   lay_out_floats<DType::kFloat32>(formats, chunk, values, to);
 }
 
-inline constexpr int kBf16BlockBytes = 2 * kMxBlock;
+inline constexpr int kBf16BlockBytes = 2 * kScaleBlock;
 
 inline void lay_out_pairs(const OperandFormats& formats, const RowChunk& chunk,
                           const uint8_t* values, ActivationBlocks to) {

@@ -9,21 +9,21 @@ namespace cubemm::cpu {
 namespace {
 
 struct Int8Block {
-  int8_t units[kMxBlock];
-  uint32_t start;  // cancels the weights' unsigned_offset
+  int8_t units[kScaleBlock];
+  uint32_t start;  // cancels the offset that makes the weights unsigned
   float scale;     // lifted and negated
 };
 
 struct PairBlock {
-  uint16_t units[kMxBlock];  // int16 or bf16
-  float scale;               // lifted, and negated for int16
+  uint16_t units[kScaleBlock];  // int16 or bf16
+  float scale;                  // lifted, and negated for int16
 };
 
 inline constexpr int kScaleLift = normalising_lift(DType::kInt8);
 
 /// The lift of activations that are counted in units.
 constexpr int integer_lift(DType type) {
-  return kScaleLift - (is_mx(type) ? mx_format(type).unit_exponent() : 0);
+  return kScaleLift - (is_mx(type) ? element_of(type).unit_exponent() : 0);
 }
 
 /// Sets the chunk's scales to their lifted values, times `sign`.
@@ -37,7 +37,7 @@ CUBEMM_INLINE void lift_scales(RowChunk& chunk, float sign) {
 
 template <DType kFormat>
 void expand_nibbles(const uint8_t* codes, int blocks, uint8_t* units) {
-  for (int byte = 0; byte < blocks * kMxBlock / 2; byte += kVectorBytes) {
+  for (int byte = 0; byte < blocks * kScaleBlock / 2; byte += kVectorBytes) {
     const U32 word = deal<2>(load<U32>(codes + byte));
     U32 halves[]{Quads<kFormat, 0>::template decode<0>(word, U32{}),
                  Quads<kFormat, 0>::template decode<1>(word, U32{})};
@@ -49,7 +49,7 @@ void expand_nibbles(const uint8_t* codes, int blocks, uint8_t* units) {
 
 /// The chunk's elements as int8 units: its own, or those that `expanded` receives.
 CUBEMM_INLINE uint8_t* units_of(RowChunk& chunk, uint8_t* expanded) {
-  with_format(chunk.type, [&]<DType kFormat>() {
+  with_type<is_mx>(chunk.type, [&]<DType kFormat>() {
     if constexpr (bit_width(kFormat) == 4)
       expand_nibbles<kFormat>(chunk.codes, chunk.blocks(), expanded);
   });
@@ -59,8 +59,8 @@ CUBEMM_INLINE uint8_t* units_of(RowChunk& chunk, uint8_t* expanded) {
 template <class Sum>
 void lay_out_int8(const OperandFormats& formats, RowChunk& chunk, ActivationBlocks to) {
   using Lanes = typename Sum::Lanes;
-  constexpr int kBlockWords = kMxBlock / 4;
-  const auto offset = as<U32>(splat<U8>(static_cast<uint8_t>(unsigned_offset(formats.weights))));
+  constexpr int kBlockWords = kScaleBlock / 4;
+  const auto offset = as<U32>(splat<U8>(kUnsignedOffsets[formats.weights]));
   const bool is_reordered = bit_width(formats.weights) == 4;
   const int blocks = chunk.blocks();
 
@@ -73,7 +73,7 @@ void lay_out_int8(const OperandFormats& formats, RowChunk& chunk, ActivationBloc
     U32 quads[kBlockWords];
     CUBEMM_UNROLL
     for (int i = 0; i < kBlockWords; ++i) {
-      uint8_t* at = units + first * kMxBlock + i * kVectorBytes;
+      uint8_t* at = units + first * kScaleBlock + i * kVectorBytes;
       const U8 x = load<U8>(at);
       quads[i] = as<U32>(is_reordered ? shuffle<DecodedOrder<8, 4>>(x, x) : x);
       store(at, quads[i]);
@@ -89,7 +89,7 @@ void lay_out_int8(const OperandFormats& formats, RowChunk& chunk, ActivationBloc
   }
 
   for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
-    std::memcpy(memory, units + block * kMxBlock, kMxBlock);
+    std::memcpy(memory, units + block * kScaleBlock, kScaleBlock);
     store(memory + offsetof(Int8Block, start), starts[block]);
     store(memory + offsetof(Int8Block, scale), chunk.scales[block]);
   });
@@ -104,8 +104,8 @@ CUBEMM_INLINE void lay_out_scaled_pairs(const OperandFormats& formats, RowChunk&
   with_word_length(formats.weights, [&]<int kLength>() CUBEMM_LAMBDA {
     for_each_block(chunk, to, [&](int block, uint8_t* memory) CUBEMM_LAMBDA {
       CUBEMM_UNROLL
-      for (int i = 0; i < kMxBlock; i += 2 * kLanes) {
-        const U16 x = widen(units + block * kMxBlock + i);
+      for (int i = 0; i < kScaleBlock; i += 2 * kLanes) {
+        const U16 x = widen(units + block * kScaleBlock + i);
         store(memory + 2 * i, shuffle<DecodedOrder<kLength, 2>>(x, x));
       }
       store(memory + offsetof(PairBlock, scale), chunk.scales[block]);

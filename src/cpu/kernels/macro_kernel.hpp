@@ -1,4 +1,4 @@
-// Covers a job with register tiles.
+// The macro-kernel: the two loops that cover a block of A times a block of B with register tiles.
 #pragma once
 
 #include <bit>
@@ -73,7 +73,7 @@ class MacroKernel {
         }
         for (int64_t col = first_column(height); col < job.columns;) {
           const Shape& shape = shape_at(height, col);
-          const Panel part = job.b.from_column(col);
+          const Panel part = job.b.from_column(col, Decoder::Scales::kBytes);
           micro.b.codes = part.codes + group * job.b.group_stride;
           if constexpr (Decoder::kHasScales) {
             micro.b.scales = part.scales;
@@ -108,11 +108,12 @@ class MacroKernel {
 
   /// The tile for kRows with kLeft vectors to go.
   template <int kRows, int kLeft>
+  /// The register tile for kRows rows, when kLeft vectors of columns remain.
   static constexpr Shape shape() {
     constexpr int kRegisters = kSumRegisters * 4 / 3;
     constexpr int kWidest = min(min(kSums / kRows, (kRegisters - 1) / (kRows + 1)), kMostVectors);
-    // MX weights are rarely narrow, so they have few widths. With few rows, the dot's latency would
-    // leave a narrow tile no faster.
+    // Scaled weights are rarely narrow, so they have few widths. With few rows, the dot's latency
+    // would leave a narrow tile no faster.
     constexpr int kWhole = std::bit_floor<unsigned>(kWidest);
     constexpr int kVectors = !Decoder::kHasScales
                                  ? (kWidest == 3 && kLeft == 4 ? 2 : min(kWidest, kLeft))
@@ -141,7 +142,8 @@ class MacroKernel {
     return kShapes.by_size[height - 1][min<uint64_t>((left - 1) / kLanes, kMostVectors - 1)];
   }
 
-  /// MX tiles may be wider than the columns that are left, and must still end within their panel.
+  /// Tiles of scaled weights may be wider than the columns that are left, so they start on a
+  /// multiple of their width, to end within their panel.
   CUBEMM_INLINE int64_t first_column(int64_t height) const {
     if constexpr (!Decoder::kHasScales) return job_.first_column;
     return job_.first_column & -kShapes.by_size[height - 1][kMostVectors - 1].columns;

@@ -1,4 +1,4 @@
-// Builds a Kernel from a Dot.
+// Builds a row of the kernel table from a Dot, with routines for every format that it takes.
 #pragma once
 
 #include "cpu/kernels/dots.hpp"
@@ -26,6 +26,38 @@ double spin() {
   return 2.0 * kRounds * kSums * kLanes * Dot::kBlockLength / Dot::kSteps;
 }
 
+/// The first format that is packed as `type` is. They share their compiled routines.
+constexpr DType first_packed_alike(DType type) {
+  for (const Format& format : kFormatTable) {
+    if (has_scales(type) && format.element == element_of(type) &&
+        format.scale == format_of(type).scale) {
+      return format.type;
+    }
+  }
+  return type;
+}
+
+template <class Dot, DType kType>
+constexpr WeightRoutines weight_routines() {
+  using Decoder = typename Dot::template Decoder<kType>;
+  WeightRoutines routines{
+      .multiply = multiply_decoding<Dot, kType>,
+      .lift = Decoder::kLift,
+      .adds_scale_exponents =
+          Dot::kMultipliesScales && std::is_same_v<typename Decoder::Scales, PowerOfTwoScales>};
+  if constexpr (!std::is_base_of_v<Decoded, Decoder> && Dot::kMostDecodingRows < INT32_MAX) {
+    // Decoding to floats without the scale costs little more than reading the result.
+    constexpr bool kIsCheap = Decoder::kDefersScale && !Dot::kScalesBlocks;
+    routines.multiply_expanded = multiply_expanded<Dot, kType>;
+    routines.most_decoding_rows = Dot::kMostDecodingRows * (kIsCheap ? 4 : 1);
+  }
+  if constexpr (!Decoder::kHasScales) {
+    routines.stream = WeightStream<Dot, kType>::multiply;
+    routines.inner_products = inner_products<Dot, kType>;
+  }
+  return routines;
+}
+
 template <class Dot>
 constexpr Kernel make_kernel(const char* name) {
   // Faster instructions need more rows to keep up with the weights, and slower decoding fewer.
@@ -34,25 +66,23 @@ constexpr Kernel make_kernel(const char* name) {
                 .block_length = Dot::kBlockLength,
                 .step_length = Dot::kBlockLength / Dot::kSteps,
                 .block_bytes = Dot::kBlockBytes,
-                .row_unit = kSumRegisters / 2,
+                .mr = kSumRegisters / 2,
                 .memory_bound_rows = kMemoryBoundRows,
                 .native = Dot::kNative,
                 .stores_bf16 = kStoresBf16<Dot>,
                 .scales_blocks = Dot::kScalesBlocks,
-                .adds_scale_exponents = Dot::kAddsScaleExponents,
                 .spin = spin<Dot>};
   if constexpr (requires { Dot::kLayOut; }) kernel.lay_out = Dot::kLayOut;
   for_each_index<kDTypeCount>([&]<int kIndex>() {
     constexpr DType kType{kIndex};
-    if constexpr (requires { Dot::kLayOut; }) kernel.activation_lift[kIndex] = Dot::lift(kType);
-    if constexpr (Dot::takes(kType)) {
-      kernel.multiply[kIndex] = multiply_panel<Dot, kType>;
-      kernel.weight_lift[kIndex] = Dot::template Decoder<kType>::kLift;
-    }
-    if constexpr (Dot::takes(kType) && !is_mx(kType) && !Dot::kScalesBlocks) {
-      kernel.copy_in[kIndex] = copy_in<Dot, kType>;
-      kernel.stream[kIndex] = WeightStream<Dot, kType>::multiply;
-      kernel.inner_products[kIndex] = inner_products<Dot, kType>;
+    ActivationRoutines& activations = kernel.activations[kType];
+    activations.is_exact = Dot::takes_activations(kType);
+    if constexpr (requires { Dot::kLayOut; }) activations.lift = Dot::lift(kType);
+    if constexpr (Dot::takes_weights(kType)) {
+      kernel.weights[kType] = weight_routines<Dot, first_packed_alike(kType)>();
+      if constexpr (!has_scales(kType) && !Dot::kScalesBlocks) {
+        activations.copy_in = copy_in<Dot, kType>;
+      }
     }
   });
   return kernel;

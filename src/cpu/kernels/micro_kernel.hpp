@@ -1,12 +1,16 @@
-// The register-tile loop of every vector kernel. Output columns lie in the lanes and activations
-// are broadcast, so each output adds its products in the same order whatever the tile's shape.
+// The micro-kernel: one template that keeps an mr x nr tile of sums in registers while it runs
+// along K. Output columns lie in the lanes and activations are broadcast, so each output adds its
+// products in the same order whatever the tile's shape.
 //
-// A Dot describes a kernel:
+// A Dot, from dots.hpp, says how one kernel multiplies:
 //   Sum, add(sum, weights, activations)
 //   kSteps, kBlockLength, kBlockBytes   dot instructions, K and activation bytes for each block
+//   takes_activations, takes_weights    the types for which it is exact
 //   Decoder<type>                       see decode.hpp
+//   kLayOut, lift(type)                 how activations are converted, and lifted
+//   kMultipliesScales   finish multiplies the two operands' scales
 //   kScalesBlocks       the activations have a scale for each block
-//   start(block), prepare(scales), finish(total, sum, scale, block)
+//   start(block), load_scales<Scales>(scales), finish<Scales>(total, sum, scale, block)
 //                       sum a block alone and add it to the total, times the scales that are left.
 //                       They serve where kScalesBlocks is set or the decoder defers its scale
 //   kTakesWholeBlocks   its loop over a block is unrolled
@@ -21,6 +25,9 @@
 
 namespace cubemm::cpu {
 namespace {
+
+/// The micro-kernel prefetches once for this many words of dense weights, or for each scaled block.
+inline constexpr int kStepWords = 8;
 
 struct MicroKernelJob {
   Activations a;
@@ -68,6 +75,7 @@ class RegisterTile {
 
  private:
   using Sum = typename Dot::Sum;
+  using Scales = typename Decoder::Scales;
   static constexpr int kWords = Dot::kSteps / Decoder::kParts;
   static constexpr bool kSumsBlocks = Dot::kScalesBlocks || Decoder::kDefersScale;
   static constexpr bool kTotalsInMemory = kSumsBlocks && 2 * kRows * kVectors > kSumRegisters;
@@ -224,15 +232,6 @@ class RegisterTile {
     shared_ahead = ahead;
   }
 
-  /// In the form that Taker, a decoder or the Dot, wants.
-  template <class Taker>
-  CUBEMM_INLINE static void load_scales(const MicroKernelJob& job, U32 (&scales)[kVectors]) {
-    CUBEMM_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      scales[v] = Taker::prepare(widen_bytes(job.b.scales + v * kLanes));
-    }
-  }
-
   template <class Chosen>
   CUBEMM_INLINE void add_block(const MicroKernelJob& job) {
     U32 scales[kVectors]{};
@@ -242,8 +241,12 @@ class RegisterTile {
       for_each_sum([&](int row, int v)
                        CUBEMM_LAMBDA { sums_[row][v] = Dot::start(block_of(row)); });
     }
-    if constexpr (!Decoder::kDefersScale && !std::is_base_of_v<Decoded, Decoder>)
-      load_scales<Chosen>(job, scales);
+    if constexpr (!Decoder::kDefersScale && !std::is_base_of_v<Decoded, Decoder>) {
+      CUBEMM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        scales[v] = Chosen::prepare(widen_bytes(job.b.scales + v * kLanes));
+      }
+    }
 
     const uint8_t* codes = job.b.codes;
     const auto add = [&](int64_t word) CUBEMM_LAMBDA {
@@ -261,10 +264,16 @@ class RegisterTile {
         add(word);
     }
 
-    if constexpr (Decoder::kDefersScale) load_scales<Dot>(job, scales);
+    if constexpr (Decoder::kDefersScale) {
+      CUBEMM_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        scales[v] = Dot::template load_scales<Scales>(job.b.scales + v * kLanes * Scales::kBytes);
+      }
+    }
     if constexpr (kSumsBlocks) {
       for_each_sum([&](int row, int v) CUBEMM_LAMBDA {
-        totals_[row][v] = Dot::finish(totals_[row][v], sums_[row][v], scales[v], block_of(row));
+        totals_[row][v] =
+            Dot::template finish<Scales>(totals_[row][v], sums_[row][v], scales[v], block_of(row));
       });
       keep_totals_in_memory();
     }

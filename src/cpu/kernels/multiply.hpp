@@ -1,17 +1,19 @@
-// Multiplies by a panel, decoding it either in each register tile or once for them all.
+// The two ways to run the macro-kernel: decoding the weights in each register tile, or expanding
+// them once for all tiles.
 #pragma once
 
 #include "cpu/kernels/macro_kernel.hpp"
+#include "cpu/tuning.hpp"
 
 namespace cubemm::cpu {
 namespace {
 
-/// Columns that are decoded together: the width of the tallest tile, or a strip.
+/// Columns that are decoded together: the width of the tallest tile, or a cache line.
 inline constexpr int kDecodedColumns = max(2 * kLanes, kLineColumns);
 
 /// Decodes `words` of kDecodedColumns columns into [step][column].
 template <class Dot, class Decoder>
-void decode_run(Panel from, int64_t words, U32* to) {
+void expand(Panel from, int64_t words, U32* to) {
   constexpr int kWords = Dot::kSteps / Decoder::kParts;
   constexpr int kVectors = kDecodedColumns / kLanes;
   const auto decode_block = [&]<class Chosen>(int v) CUBEMM_LAMBDA {
@@ -44,27 +46,36 @@ void decode_run(Panel from, int64_t words, U32* to) {
   }
 }
 
-/// Decodes a run of blocks into L1, where every row tile reads it.
-template <class Dot, class Decoder>
-void multiply_decoded(const MultiplyJob& job, int64_t words) {
-  using Reuse = MacroKernel<
-      Dot, std::conditional_t<Decoder::kHasScales, DecodedBlocks<Decoder::kDefersScale>, Decoded>>;
+/// Of a job's weights, with the padding that the Dot reads.
+template <class Dot, DType kType>
+CUBEMM_INLINE int64_t words_of(const MultiplyJob& job) {
+  return PanelLayout::word_count(kType,
+                                 Dot::kTakesWholeBlocks ? round_up(job.k, kScaleBlock) : job.k);
+}
+
+/// Expands a few blocks at a time into L1, where every register tile reads them.
+template <class Dot, DType kType>
+void multiply_expanded(const MultiplyJob& job) {
+  using Decoder = typename Dot::template Decoder<kType>;
+  using Blocks = DecodedBlocks<Decoder::kDefersScale, typename Decoder::Scales>;
+  using Reuse = MacroKernel<Dot, std::conditional_t<Decoder::kHasScales, Blocks, Decoded>>;
+  const int64_t words = words_of<Dot, kType>(job);
   constexpr int kWords = Dot::kSteps / Decoder::kParts;
   constexpr int64_t kStepBytes = 4 * kDecodedColumns;
-  constexpr int64_t kRunBlocks = (24 << 10) / (Dot::kSteps * kStepBytes);
-  U32 decoded[kRunBlocks * Dot::kSteps * kStepBytes / kVectorBytes];
+  constexpr int64_t kPartBlocks = kernels::kExpandedBytes / (Dot::kSteps * kStepBytes);
+  U32 decoded[kPartBlocks * Dot::kSteps * kStepBytes / kVectorBytes];
 
-  MultiplyJob run = job;
-  run.first_column = 0;
-  run.columns = kDecodedColumns;
+  MultiplyJob part = job;
+  part.first_column = 0;
+  part.columns = kDecodedColumns;
   const int64_t first_column = job.first_column & -kDecodedColumns;
-  Prefetcher ahead(job.ahead, Reuse(run).steps(words * Decoder::kParts) *
+  Prefetcher ahead(job.ahead, Reuse(part).steps(words * Decoder::kParts) *
                                   ceil_div(job.columns - first_column, kDecodedColumns));
-  for (int64_t block = 0; block * kWords < words; block += kRunBlocks) {
-    const int64_t run_words = min(kRunBlocks * kWords, words - block * kWords);
-    run.a.data = job.a.data + block * job.a.step * (Decoder::kHasScales ? 1 : Dot::kSteps);
+  for (int64_t block = 0; block * kWords < words; block += kPartBlocks) {
+    const int64_t part_words = min(kPartBlocks * kWords, words - block * kWords);
+    part.a.data = job.a.data + block * job.a.step * (Decoder::kHasScales ? 1 : Dot::kSteps);
     for (int64_t col = first_column; col < job.columns; col += kDecodedColumns) {
-      Panel packed = job.b.from_column(col);
+      Panel packed = job.b.from_column(col, Decoder::Scales::kBytes);
       if constexpr (Decoder::kHasScales) {
         packed.scales += block * packed.scale_stride;
         packed.normal_flags += block * kPanelLines;
@@ -72,41 +83,32 @@ void multiply_decoded(const MultiplyJob& job, int64_t words) {
         packed.block_stride = kWords * packed.word_stride;
       }
       packed.codes += block * packed.block_stride;
-      decode_run<Dot, Decoder>(packed, run_words, decoded);
-      run.b = {reinterpret_cast<const uint8_t*>(decoded),
-               kStepBytes,
-               Dot::kSteps * kStepBytes,
-               packed.scales,
-               packed.scale_stride,
-               packed.normal_flags};
-      run.columns = min<int64_t>(kDecodedColumns, job.columns - col);
-      const bool is_last = (block + kRunBlocks) * kWords >= words;
-      run.totals.data = job.totals.data + 4 * col;
-      run.out = is_last && job.out.data != nullptr
-                    ? SumRows{job.out.data + job.out_unit * col, job.out.stride}
-                    : SumRows{};
-      run.factor = is_last ? job.factor : 1;
-      run.accumulate = job.accumulate || block > 0;
-      Reuse(run).multiply(run_words * Decoder::kParts, ahead);
-      run.output = {};
+      expand<Dot, Decoder>(packed, part_words, decoded);
+      part.b = {reinterpret_cast<const uint8_t*>(decoded),
+                kStepBytes,
+                Dot::kSteps * kStepBytes,
+                packed.scales,
+                packed.scale_stride,
+                packed.normal_flags};
+      part.columns = min<int64_t>(kDecodedColumns, job.columns - col);
+      const bool is_last = (block + kPartBlocks) * kWords >= words;
+      part.totals.data = job.totals.data + 4 * col;
+      part.out = is_last && job.out.data != nullptr
+                     ? SumRows{job.out.data + job.out_unit * col, job.out.stride}
+                     : SumRows{};
+      part.factor = is_last ? job.factor : 1;
+      part.accumulate = job.accumulate || block > 0;
+      Reuse(part).multiply(part_words * Decoder::kParts, ahead);
+      part.output = {};
     }
-    run.row_offsets = nullptr;
+    part.row_offsets = nullptr;
   }
 }
 
 template <class Dot, DType kType>
-void multiply_panel(const MultiplyJob& job) {
-  using Decoder = typename Dot::template Decoder<kType>;
-  const int64_t words =
-      PanelLayout::word_count(kType, Dot::kTakesWholeBlocks ? round_up(job.k, kMxBlock) : job.k);
-  if constexpr (!std::is_base_of_v<Decoded, Decoder> && Dot::kMostDecodingRows < INT32_MAX) {
-    // Decoding to floats without the scale costs little more than reading the result.
-    constexpr bool kIsCheap = Decoder::kDefersScale && !Dot::kScalesBlocks;
-    if (job.rows > Dot::kMostDecodingRows * (kIsCheap ? 4 : 1) && job.groups == 1) {
-      return multiply_decoded<Dot, Decoder>(job, words);
-    }
-  }
-  const MacroKernel<Dot, Decoder> tiles(job);
+void multiply_decoding(const MultiplyJob& job) {
+  const int64_t words = words_of<Dot, kType>(job);
+  const MacroKernel<Dot, typename Dot::template Decoder<kType>> tiles(job);
   Prefetcher ahead(job.ahead, job.ahead.bytes() == 0 ? 0 : tiles.steps(words));
   tiles.multiply(words, ahead);
 }

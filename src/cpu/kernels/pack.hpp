@@ -1,4 +1,4 @@
-// Rows of weights into a panel; PanelLayout describes the result.
+// Packs rows of weights into panels; PanelLayout describes the result.
 #pragma once
 
 #include "cpu/kernels/convert.hpp"
@@ -98,7 +98,8 @@ CUBEMM_INLINE void interleave(U32* x) {
   }
 }
 
-/// Rows that lie side by side, with kDepth units to a word and `units` along K.
+/// Transposed weights, whose rows are neighbours in memory, with kDepth units to a word and `units`
+/// along K.
 template <int kDepth, int kBlockWords>
 void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kBlockWords> to,
                   Prefetcher& prefetcher) {
@@ -139,7 +140,7 @@ void pack_columns(const ConstView& shared_rows, int64_t units, const WordRows<kB
 /// Fetches `ahead` while `rows` are packed into `words` words.
 CUBEMM_INLINE Prefetcher prefetcher_for(const PrefetchRange& ahead, const ConstView& rows,
                                         int64_t words) {
-  const int64_t steps = rows.col_stride == storage_bytes(rows.type, 1)
+  const int64_t steps = rows.col_stride == unit_bytes(rows.type)
                             ? round_up(rows.rows, kLineColumns) / kLanes * ceil_div(words, kLanes)
                             : ceil_div(rows.rows, kPanelWidth) * words;
   return {ahead, rows.groups * steps};
@@ -148,7 +149,7 @@ CUBEMM_INLINE Prefetcher prefetcher_for(const PrefetchRange& ahead, const ConstV
 template <int kBlockWords>
 CUBEMM_INLINE void pack_codes(const ConstView& rows, const WordRows<kBlockWords>& to,
                               Prefetcher& ahead) {
-  const int64_t unit = storage_bytes(rows.type, 1);
+  const int64_t unit = unit_bytes(rows.type);
   const int64_t bytes = storage_bytes(rows.type, rows.cols);
   if (rows.col_stride == unit) return pack_rows(rows, bytes, to, ahead);
   if (rows.row_stride == unit || rows.rows == 1) {
@@ -217,33 +218,44 @@ CUBEMM_INLINE void for_each_panel(const PackJob& job, const PanelLayout& layout,
   }
 }
 
+/// Writes the elements and scales of one panel. Its rows start at row `first` of the job's.
 template <DType kFormat>
-void pack_mx(const PackJob& job) {
+CUBEMM_INLINE void pack_mx_blocks(const PackJob& job, int64_t first, const ConstView& rows,
+                                  const PanelLayout& layout, uint8_t* panel, Prefetcher& ahead) {
   constexpr int kWords = bit_width(kFormat);
-  const int64_t k = job.elements.cols;
-  const int64_t blocks = block_count(k);
-  const PanelLayout layout(kFormat, job.elements.rows, k);
+  const int64_t k = rows.cols;
   const int64_t columns = layout.word_stride / 4;
-  for_each_panel(
-      job, layout, blocks * kWords,
-      [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead) CUBEMM_LAMBDA {
-        const WordRows<kWords> words{panel + layout.codes, layout.word_stride, columns,
-                                     blocks * kWords, 0};
-        pack_codes(rows, words, ahead);
-        if (kWords == 4 && k % 2 != 0) {
-          // The last byte's high nibble lies past K and may hold anything.
-          uint8_t* last = words.at(k / 8);
-          for (int64_t col = 0; col < columns; col += kLanes) {
-            store(last + 4 * col, load<U32>(last + 4 * col) & ~(0xf0U << k / 2 % 4 * 8));
-          }
-        }
-        if (first == 0) fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
-        ConstView scales = job.scales;
-        scales.data += first * scales.row_stride;
-        scales.rows = rows.rows;
-        pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
-        PanelHeader<kFormat>(panel, layout, blocks).run();
-      });
+  const WordRows<kWords> words{panel + layout.codes, layout.word_stride, columns,
+                               block_count(k) * kWords, 0};
+  pack_codes(rows, words, ahead);
+  if (kWords == 4 && k % 2 != 0) {
+    // The last byte's high nibble lies past K and may hold anything.
+    uint8_t* last = words.at(k / 8);
+    for (int64_t col = 0; col < columns; col += kLanes) {
+      store(last + 4 * col, load<U32>(last + 4 * col) & ~(0xf0U << k / 2 % 4 * 8));
+    }
+  }
+  if (first == 0) fetch_rows(job.scales_ahead, 0, job.scales_ahead.rows);
+  ConstView scales = job.scales;
+  scales.data += first * scales.row_stride;
+  scales.rows = rows.rows;
+  pack_scales(scales, columns, words.data + layout.scales, layout.block_stride);
+}
+
+template <DType kFormat>
+void pack_scaled(const PackJob& job) {
+  const int64_t blocks = block_count(job.elements.cols);
+  const PanelLayout layout(kFormat, job.elements.rows, job.elements.cols);
+  for_each_panel(job, layout, blocks * bit_width(kFormat),
+                 [&](int64_t first, const ConstView& rows, uint8_t* panel, Prefetcher& ahead)
+                     CUBEMM_LAMBDA {
+                       if constexpr (is_gguf(kFormat)) {
+                         pack_gguf_blocks<kFormat>(rows, layout, panel, ahead);
+                       } else {
+                         pack_mx_blocks<kFormat>(job, first, rows, layout, panel, ahead);
+                       }
+                       PanelHeader<kFormat>(panel, layout, blocks).write();
+                     });
 }
 
 inline void pack_dense(const PackJob& job) {
@@ -261,8 +273,8 @@ inline void pack_dense(const PackJob& job) {
 }
 
 inline void pack_panel(const PackJob& job) {
-  if (!is_mx(job.elements.type)) pack_dense(job);
-  with_format(job.elements.type, [&]<DType kFormat>() { pack_mx<kFormat>(job); });
+  if (!has_scales(job.elements.type)) pack_dense(job);
+  with_type<has_scales>(job.elements.type, [&]<DType kFormat>() { pack_scaled<kFormat>(job); });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Fills in an MX panel's header, once its codes and scales are in place.
+// Fills in a panel's header and flags, once its codes and scales are in place.
 #pragma once
 
 #include "cpu/kernel_table.hpp"
@@ -13,8 +13,8 @@ class PanelHeader {
   PanelHeader(uint8_t* panel, const PanelLayout& layout, int64_t blocks)
       : panel_(panel), layout_(layout), blocks_(blocks), columns_(layout.word_stride / 4) {}
 
-  void run() const {
-    find_largest_scales();
+  void write() const {
+    format_of(kFormat).scale == DType::kE8M0 ? find_largest_scales() : bound_half_scales();
     if constexpr (PanelLayout::has_normal_flags(kFormat)) {
       if (mark_normal_blocks()) [[unlikely]]
         mark_special_columns();
@@ -22,7 +22,7 @@ class PanelHeader {
   }
 
  private:
-  static constexpr MxFormat kElement = mx_format(kFormat);
+  static constexpr Element kElement = element_of(kFormat);
 
   uint8_t* block_at(int64_t block) const {
     return panel_ + layout_.codes + block * layout_.block_stride;
@@ -35,6 +35,22 @@ class PanelHeader {
         largest = max(largest, load<U8x16>(block_at(block) + layout_.scales + col));
       }
       store(panel_ + col, largest);
+    }
+  }
+
+  /// The code is never below that of 1, so that it also bounds a block's sum before scaling. An
+  /// infinite scale counts as the largest, which sends its column to float64.
+  void bound_half_scales() const {
+    constexpr uint32_t kInfinity = 0x7c00;
+    constexpr uint32_t kOne = 0x3c00;
+    for (int64_t col = 0; col < kPanelWidth; col += kLanes) {
+      auto largest = splat<U32>(kOne);
+      for (int64_t block = 0; col < columns_ && block < blocks_; ++block) {
+        largest = max(largest, widen_int16(block_at(block) + layout_.scales + 2 * col) & 0x7fff);
+      }
+      store_bytes(panel_ + col, largest > kInfinity    ? kNanScale
+                                : largest == kInfinity ? kNanScale - 1
+                                                       : ((largest - kOne) >> 10) + kScaleBias);
     }
   }
 
@@ -60,8 +76,10 @@ class PanelHeader {
           largest = max(largest, own_largest);
           const U32 zeros = as<U32>(own_largest == 0);
           const U32 normals = as<U32>(smallest & kExponentField);
-          all_normal &= !any_zero_byte(
-              as<U8>(widen_bytes(block_at(block) + layout_.scales + col) == 0 ? zeros : normals));
+          const U32 scales = widen_bytes(block_at(block) + layout_.scales + col);
+          // A column with a NaN scale gives NaN whatever its elements decode to.
+          const U32 suits = scales == kNanScale ? ~U32{} : scales == 0 ? zeros : normals;
+          all_normal &= !any_zero_byte(as<U8>(suits));
         }
         flags[line] = all_normal ? 1 : 0;
       }

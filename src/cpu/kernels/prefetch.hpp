@@ -2,6 +2,7 @@
 
 #include "cpu/kernels/vector.hpp"
 #include "cpu/pack/panel.hpp"
+#include "cpu/tuning.hpp"
 
 namespace cubemm::cpu {
 namespace {
@@ -15,7 +16,7 @@ class Prefetcher {
   CUBEMM_INLINE Prefetcher(const PrefetchRange& ahead, int64_t steps) : then_(ahead.then) {
     if (ahead.bytes() == 0) return;
     start(ahead);
-    if (then_ != nullptr) last_end_ = row_end_ + (ahead.rows - 1) * row_stride_;
+    if (then_ != nullptr) last_end_ = row_end_ + (first_stream(ahead).rows - 1) * row_stride_;
     const auto bytes =
         static_cast<uint32_t>(whole_lines(ahead) + (then_ != nullptr ? whole_lines(*then_) : 0));
     const uint32_t bytes_per_step = (bytes - 1) / max(static_cast<uint32_t>(steps), 1U) + 1;
@@ -28,6 +29,7 @@ class Prefetcher {
     CUBEMM_NO_UNROLL
     for (uint32_t i = fetches_; i != 0; --i) {
       fetch(next);
+      if constexpr (kHasTwoStreams) fetch(next + to_second_stream_);
       next += spacing_;
       if (next >= row_end_) [[unlikely]] {
         if (row_end_ == last_end_) {
@@ -42,6 +44,19 @@ class Prefetcher {
   }
 
  private:
+  static constexpr bool kHasTwoStreams = kernels::prefetches_two_streams(kVectorBytes);
+
+  /// With two streams, the first half. The second is fetched in step with it.
+  CUBEMM_INLINE static PrefetchRange first_stream(PrefetchRange memory) {
+    if (!kHasTwoStreams) return memory;
+    if (memory.rows > 1) {
+      memory.rows = (memory.rows + 1) / 2;
+    } else {
+      memory.row_bytes = (memory.row_bytes + 2 * kCacheLine - 1) / 2 & -kCacheLine;
+    }
+    return memory;
+  }
+
   /// An unaligned row reaches into one more line.
   CUBEMM_INLINE static int64_t reach_of(const PrefetchRange& memory) {
     const bool is_aligned =
@@ -49,11 +64,16 @@ class Prefetcher {
     return memory.row_bytes + (is_aligned ? 0 : kCacheLine - 1);
   }
 
-  CUBEMM_INLINE static int64_t whole_lines(const PrefetchRange& memory) {
+  CUBEMM_INLINE static int64_t whole_lines(const PrefetchRange& all) {
+    const PrefetchRange memory = first_stream(all);
     return memory.rows * round_up(reach_of(memory), kCacheLine);
   }
 
-  CUBEMM_INLINE void start(const PrefetchRange& memory) {
+  CUBEMM_INLINE void start(const PrefetchRange& all) {
+    const PrefetchRange memory = first_stream(all);
+    if constexpr (kHasTwoStreams) {
+      to_second_stream_ = all.rows > 1 ? all.rows / 2 * all.row_stride : memory.row_bytes;
+    }
     next_ = memory.data;
     row_bytes_ = reach_of(memory);
     row_end_ = memory.data + row_bytes_;
@@ -67,6 +87,7 @@ class Prefetcher {
   int64_t row_stride_ = 0;
   const uint8_t* last_end_ = nullptr;  // where `then_` takes over
   const PrefetchRange* then_;
+  int64_t to_second_stream_ = 0;
   uint32_t fetches_ = 0;
   uint32_t spacing_ = 0;
 };

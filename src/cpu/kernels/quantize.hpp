@@ -9,7 +9,7 @@ namespace {
 /// The magnitude_bits of the largest value in each of kLanes blocks. Lanes hold float32 or bf16.
 template <class Lanes>
 CUBEMM_INLINE I32 largest_of_blocks(const uint8_t* values) {
-  constexpr int kBlockBytes = kMxBlock * sizeof(Lanes{}[0]);
+  constexpr int kBlockBytes = kScaleBlock * sizeof(Lanes{}[0]);
   const auto larger = [](I32 x, I32 y) { return as<I32>(max(as<Lanes>(x), as<Lanes>(y))); };
   const auto of_block = [&](int block) CUBEMM_LAMBDA {
     constexpr int32_t kMagnitudes = kLengthOf<Lanes> == kLanes ? 0x7fffffff : 0x7fff7fff;
@@ -28,7 +28,7 @@ CUBEMM_INLINE I32 largest_of_blocks(const uint8_t* values) {
 /// The e8m0 codes for blocks with these largest magnitudes.
 template <DType kFormat>
 CUBEMM_INLINE I32 scale_codes_for(I32 largest, ScaleRounding rounding) {
-  constexpr MxFormat kElement = mx_format(kFormat);
+  constexpr Element kElement = element_of(kFormat);
   // Each mode is a floor, once this is added to the float's bits.
   const int32_t carry = rounding == ScaleRounding::kFloor ? 0
                         : rounding == ScaleRounding::kEven
@@ -52,7 +52,7 @@ CUBEMM_INLINE void store_low_bytes(void* to, U16 x) {
 template <DType kFormat>
 CUBEMM_INLINE void finish_blocks(const uint8_t* codes, int blocks, uint8_t* elements,
                                  uint8_t* scales) {
-  constexpr int64_t kBlockBytes = storage_bytes(kFormat, kMxBlock);
+  constexpr int64_t kBlockBytes = storage_bytes(kFormat, kScaleBlock);
   bool has_nan = false;
   for (int first = 0; first < blocks; first += kVectorBytes) {
     const int count = min(blocks - first, kVectorBytes);
@@ -69,7 +69,7 @@ CUBEMM_INLINE void finish_blocks(const uint8_t* codes, int blocks, uint8_t* elem
 /// so that the format's smallest normal number lands in the binade kFirstBinade.
 template <DType kFormat>
 struct SmallFloatEncoder {
-  static constexpr MxFormat kElement = mx_format(kFormat);
+  static constexpr Element kElement = element_of(kFormat);
   /// Binade 0 then rounds to zero, whether or not it stands for subnormals.
   static constexpr int kFirstBinade = kElement.mantissa_bits + 2;
   static constexpr int kDropped = kBf16MantissaBits - kElement.mantissa_bits;
@@ -126,7 +126,7 @@ void quantize_to_floats(ScaleRounding rounding, RowChunk& chunk, uint8_t* elemen
   int32_t is_tiny[RowChunk::kBlocks];
   I32 any_tiny{};
   for (int first = 0; first < blocks; first += kLanes) {
-    const I32 largest = largest_of_blocks<I16>(values + 2 * kMxBlock * first);
+    const I32 largest = largest_of_blocks<I16>(values + 2 * kScaleBlock * first);
     const I32 code = scale_codes_for<kFormat>(largest, rounding);
     store_bytes(codes + first, as<U32>(code));
     const I32 shift = Encoder::shift_for(code);
@@ -136,10 +136,11 @@ void quantize_to_floats(ScaleRounding rounding, RowChunk& chunk, uint8_t* elemen
     any_tiny |= tiny;
   }
   if (any_above(as<U8>(any_tiny), 0)) [[unlikely]] {
-    // Their exponent fields have too little to take, and their subnormals may count.
+    // These blocks' scales are too small to subtract from an exponent field, and their subnormals
+    // may count, so lift them as float32 first.
     widen_chunk(chunk, /*applies_scales=*/true);
-    for (int i = 0; i < blocks * kMxBlock; ++i) {
-      if (is_tiny[i / kMxBlock] != 0) chunk.values[i] *= power_of_two(kLift);
+    for (int i = 0; i < blocks * kScaleBlock; ++i) {
+      if (is_tiny[i / kScaleBlock] != 0) chunk.values[i] *= power_of_two(kLift);
     }
     narrow_to_odd<DType::kFloat32>(bytes_of(chunk.values), blocks, narrowed);
     values = narrowed;
@@ -149,7 +150,7 @@ void quantize_to_floats(ScaleRounding rounding, RowChunk& chunk, uint8_t* elemen
   for (int block = 0; block < blocks; ++block) {
     const auto shift = as<U16>(splat<U32>(shifts[block]));
     CUBEMM_UNROLL
-    for (int i = 0; i < kMxBlock; i += 2 * kLanes, values += kVectorBytes) {
+    for (int i = 0; i < kScaleBlock; i += 2 * kLanes, values += kVectorBytes) {
       const U16 pairs = Encoder::encode(load<U16>(values), shift);
       if constexpr (bit_width(kFormat) == 4) {
         store_bytes(to, as<U32>(pairs) | as<U32>(pairs) >> 12);
@@ -169,7 +170,7 @@ CUBEMM_INLINE void store_units(const RowChunk& chunk, uint8_t* to, UnitsOf units
   const float* values = chunk.values;
   for (int block = 0; block < blocks; ++block) {
     CUBEMM_UNROLL
-    for (int i = 0; i < kMxBlock; i += 2 * kLanes, values += 2 * kLanes, to += 2 * kLanes) {
+    for (int i = 0; i < kScaleBlock; i += 2 * kLanes, values += 2 * kLanes, to += 2 * kLanes) {
       const I16 units = shuffle<EveryOther<0>>(
           as<I16>(units_of(load<F32>(values), block) + kDropsFraction),
           as<I16>(units_of(load<F32>(values + kLanes), block) + kDropsFraction));
@@ -187,13 +188,13 @@ void quantize_to_integers(ScaleRounding rounding, RowChunk& chunk, uint8_t* elem
   uint8_t codes[RowChunk::kBlocks];
   float inverses[RowChunk::kBlocks];
   for (int first = 0; first < blocks; first += kLanes) {
-    const I32 largest = largest_of_blocks<I32>(bytes_of(chunk.values + first * kMxBlock));
+    const I32 largest = largest_of_blocks<I32>(bytes_of(chunk.values + first * kScaleBlock));
     const I32 code = scale_codes_for<kFormat>(largest, rounding);
     store_bytes(codes + first, as<U32>(code));
     store(inverses + first, scale_bits(max(2 * kScaleBias - code, I32{})));
   }
   store_units(chunk, elements, [&](F32 x, int block) CUBEMM_LAMBDA {
-    return x * inverses[block] * power_of_two(-mx_format(kFormat).unit_exponent());
+    return x * inverses[block] * power_of_two(-element_of(kFormat).unit_exponent());
   });
   finish_blocks<kFormat>(codes, blocks, elements, scales);
 }
@@ -204,7 +205,7 @@ inline void quantize_to_int8(RowChunk& chunk, uint8_t* elements, uint8_t* scale_
   float scales[RowChunk::kBlocks];
   float divisors[RowChunk::kBlocks];
   for (int first = 0; first < blocks; first += kLanes) {
-    const I32 largest = largest_of_blocks<I32>(bytes_of(chunk.values + first * kMxBlock));
+    const I32 largest = largest_of_blocks<I32>(bytes_of(chunk.values + first * kScaleBlock));
     const F32 scale = as<F32>(largest) / float{INT8_MAX};
     store(scales + first, largest < kFloatInfinity ? as<I32>(scale) : kFloatNan);
     store(divisors + first, scale > 0 ? scale : 1);
@@ -216,8 +217,8 @@ inline void quantize_to_int8(RowChunk& chunk, uint8_t* elements, uint8_t* scale_
 inline void quantize_blocks(DType format, ScaleRounding rounding, RowChunk& chunk,
                             uint8_t* elements, uint8_t* scales) {
   if (format == DType::kInt8) return quantize_to_int8(chunk, elements, scales);
-  with_format(format, [&]<DType kFormat>() {
-    if constexpr (mx_format(kFormat).twos_complement) {
+  with_type<is_mx>(format, [&]<DType kFormat>() {
+    if constexpr (element_of(kFormat).twos_complement) {
       quantize_to_integers<kFormat>(rounding, chunk, elements, scales);
     } else {
       quantize_to_floats<kFormat>(rounding, chunk, elements, scales);

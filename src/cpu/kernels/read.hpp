@@ -5,6 +5,7 @@
 #include "cpu/kernels/atoms.hpp"
 #include "cpu/kernels/copy.hpp"
 #include "cpu/kernels/prefetch.hpp"
+#include "cpu/tuning.hpp"
 
 namespace cubemm::cpu {
 namespace {
@@ -13,9 +14,9 @@ namespace {
 /// zeros. It may write a vector more.
 CUBEMM_INLINE void read_padded(const ConstView& shared_from, const int32_t* index, Region region,
                                int64_t padded, uint8_t* to) {
-  constexpr int64_t kAhead = 4 << 10;
+  constexpr int64_t kAhead = kernels::kReadAheadBytes;
   const ConstView from = shared_from;
-  const int64_t unit = storage_bytes(from.type, 1);
+  const int64_t unit = unit_bytes(from.type);
   const uint8_t* first = from.data + region.col * from.col_stride;
   const auto row_at = [&](int64_t row) CUBEMM_LAMBDA {
     return first + (index != nullptr ? index[row] : row) * from.row_stride;
@@ -32,15 +33,17 @@ CUBEMM_INLINE void read_padded(const ConstView& shared_from, const int32_t* inde
 
   int64_t bytes = region.cols * unit;
   const int64_t row_bytes = storage_bytes(from.type, from.cols);
-  const bool runs_on = index == nullptr && from.row_stride <= row_bytes + kCacheLine;
-  const int64_t rows_ahead = runs_on ? 0 : region.rows * ceil_div(kAhead, region.rows * row_bytes);
-  if (runs_on && from.row_stride == padded && bytes == padded) {
+  const bool rows_adjoin = index == nullptr && from.row_stride <= row_bytes + kCacheLine;
+  const int64_t rows_ahead =
+      rows_adjoin ? 0 : region.rows * ceil_div(kAhead, region.rows * row_bytes);
+  if (rows_adjoin && from.row_stride == padded && bytes == padded) {
     bytes = padded *= region.rows;
     region.rows = 1;
   }
   for (int64_t row = region.row; row < region.row + region.rows; ++row, to += padded) {
     const uint8_t* source = row_at(row);
-    const uint8_t* ahead = runs_on ? source + kAhead : row_at(min(row + rows_ahead, from.rows - 1));
+    const uint8_t* ahead =
+        rows_adjoin ? source + kAhead : row_at(min(row + rows_ahead, from.rows - 1));
     int64_t byte = 0;
     for (; byte + kVectorBytes <= bytes; byte += kVectorBytes) {
       fetch(ahead + byte);
@@ -67,18 +70,20 @@ inline void read_chunk(const Operand& source, Region region, RowChunk& chunk) {
   chunk.rows = static_cast<int>(region.rows);
   chunk.row_blocks = static_cast<int>(row_blocks);
 
-  const int halves = bit_width(type) == 4 ? 1 : 0;
-  const int64_t padded = storage_bytes(type, row_blocks * kMxBlock);
-  read_padded(source.elements, source.row_index,
-              {region.row, region.col >> halves, region.rows, (region.cols + halves) >> halves},
-              padded, type == DType::kFloat32 ? bytes_of(chunk.values) : chunk.codes);
-  if (halves != 0 && region.cols % 2 != 0) {
+  const int64_t padded = storage_bytes(type, row_blocks * kScaleBlock);
+  // Scaled formats are addressed by the byte.
+  const Region units = !has_scales(type) ? region
+                                         : Region{region.row, storage_bytes(type, region.col),
+                                                  region.rows, storage_bytes(type, region.cols)};
+  read_padded(source.elements, source.row_index, units, padded,
+              type == DType::kFloat32 ? bytes_of(chunk.values) : chunk.codes);
+  if (bit_width(type) == 4 && region.cols % 2 != 0) {
     // The last byte's high nibble lies past K and may hold anything.
     for (int row = 0; row < chunk.rows; ++row) chunk.codes[row * padded + region.cols / 2] &= 0x0f;
   }
-  if (is_float(type)) return;
+  if (is_float(type) || is_gguf(type)) return;
   read_padded(source.scales, source.row_index,
-              {region.row, region.col / kMxBlock, region.rows, row_blocks},
+              {region.row, region.col / kScaleBlock, region.rows, row_blocks},
               storage_bytes(source.scales.type, row_blocks), chunk.scale_codes);
 }
 

@@ -1,4 +1,4 @@
-// Conversions between float32 and any narrower float that an MxFormat describes.
+// Conversions between float32 and any narrower float that an Element describes.
 #pragma once
 
 #include "cpu/kernels/atoms.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 class SmallFloat {
  public:
-  CUBEMM_INLINE explicit SmallFloat(const MxFormat& format)
+  CUBEMM_INLINE explicit SmallFloat(const Element& format)
       : format_(format),
         dropped_bits_(kFloatMantissaBits - format.mantissa_bits),
         smallest_normal_(power_of_two_bits(format.min_exponent)) {}
@@ -38,7 +38,7 @@ class SmallFloat {
     const I32 limited = min(magnitude_bits(x), splat<I32>(limit));
     const I32 binade = max(limited & kFloatInfinity, splat<I32>(smallest_normal_));
     // The offset's last bit is worth the format's last bit, so the hardware does the rounding. Its
-    // low bits hold the binade's first code, so that the sum's hold the result's.
+    // low bits hold the binade's first code, so the sum's low bits are the result's code.
     const I32 offset = binade + (binade >> dropped_bits_) +
                        (dropped_bits_ * kFloatUnit - (smallest_normal_ >> dropped_bits_));
     const I32 magnitude = as<I32>(as<F32>(limited) + as<F32>(offset)) & (format_.sign_bit() - 1);
@@ -46,16 +46,16 @@ class SmallFloat {
   }
 
  private:
-  MxFormat format_;
+  Element format_;
   int dropped_bits_;
   int32_t smallest_normal_;
 };
 
 #if !defined(CUBEMM_HAS_HALVES)
-inline constexpr MxFormat kHalf{"float16", 16, 10, -14, 15, 0x7bff, /*has_infinity=*/true};
+inline constexpr Element kHalf{16, 10, -14, 15, 0x7bff, /*has_infinity=*/true};
 
 CUBEMM_INLINE F32 widen_halves(const void* from) {
-  return SmallFloat(kHalf).decode(widen_words(from));
+  return SmallFloat(kHalf).decode(widen_int16(from));
 }
 
 template <int kHalfOfPair>
@@ -66,7 +66,7 @@ CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
 CUBEMM_INLINE void store_halves(void* to, F32 x) {
   constexpr uint32_t kHalfNan = 0x7e00;
   const U32 codes = SmallFloat(kHalf).encode(x, power_of_two_bits(kHalf.max_exponent + 1));
-  store_words(to, magnitude_bits(x) > kFloatInfinity ? kHalfNan : codes);
+  store_int16(to, magnitude_bits(x) > kFloatInfinity ? kHalfNan : codes);
 }
 #endif
 
@@ -78,7 +78,7 @@ CUBEMM_INLINE U16 as_bf16_exponents(U32 values) {
 CUBEMM_INLINE void store_bf16(void* to, F32 x) {
   const U32 bits = as<U32>(x);
   const U32 rounded = bits + 0x7fff + (bits >> 16 & 1);
-  store_words(to, (magnitude_bits(x) > kFloatInfinity ? bits | kFloatNan : rounded) >> 16);
+  store_int16(to, (magnitude_bits(x) > kFloatInfinity ? bits | kFloatNan : rounded) >> 16);
 }
 
 }  // namespace

@@ -9,13 +9,14 @@ namespace {
 
 /// Stores `result(row, col, to, bytes)` in each vector of the output, of which `bytes` exist.
 template <DType kType, class Result>
-CUBEMM_INLINE void store_rows(const View& shared_out, Result result) {
+CUBEMM_INLINE void store_rows(const StoreJob& job, Result result) {
   constexpr int64_t kBytes = storage_bytes(kType, kLanes);
-  const View out = shared_out;
+  const View out = job.out;
+  const int32_t* const index = job.out_rows;
   const int64_t last_bytes = storage_bytes(kType, out.cols % kLanes);
   uint8_t* matrix = out.data;
   for (int64_t row = 0, in_group = 0; row < out.groups * out.rows; ++row) {
-    uint8_t* to = matrix + in_group * out.row_stride;
+    uint8_t* to = matrix + (index != nullptr ? index[row] : in_group) * out.row_stride;
     if (++in_group == out.rows) {
       in_group = 0;
       matrix += out.group_stride;
@@ -30,7 +31,7 @@ CUBEMM_INLINE void store_rows(const View& shared_out, Result result) {
   }
 }
 
-/// A row's terms added up, the smallest first.
+/// Adds a row's parts of a split K, from the last to the first.
 CUBEMM_INLINE F32 sum_at(const Totals& totals, int terms, int64_t row, int64_t col) {
   const float* first = totals.data + row * terms * totals.stride + col;
   F32 sum = load<F32>(first + (terms - 1) * totals.stride);
@@ -53,8 +54,12 @@ CUBEMM_INLINE U32 integers_at(const StoreJob& job, int64_t row, int64_t col) {
 template <DType kType>
 void store_gated(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
-  store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*, int64_t) CUBEMM_LAMBDA {
-    if (job.gate.gating == Gating::kSwiGlu) {
+  store_rows<kType>(job, [&](int64_t row, int64_t col, const uint8_t*, int64_t) CUBEMM_LAMBDA {
+    if (job.gate.gating == Gating::kSquaredRelu) {
+      const F32 positive = activate(Activation::kRelu, biased_at(job.totals, job.terms, row, col));
+      return positive * positive;
+    }
+    if (!job.gate.is_interleaved) {
       return apply_gate(job.gate, biased_at(job.totals, job.terms, row, col),
                         biased_at(job.up, job.terms, row, col));
     }
@@ -69,7 +74,7 @@ template <DType kType>
 void store_any(const StoreJob& shared_job) {
   const StoreJob job = shared_job;
   store_rows<kType>(
-      job.out, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
+      job, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
         const bool is_integer = job.is_integer;
         F32 x = job.epilogue.alpha * (is_integer ? to_float(as<I32>(integers_at(job, row, col)))
                                                  : sum_at(job.totals, job.terms, row, col));
@@ -92,7 +97,7 @@ inline void store_integers(const StoreJob& shared_job) {
   const auto beta = static_cast<uint32_t>(static_cast<int32_t>(job.epilogue.beta));
   const bool has_no_epilogue = job.epilogue == Epilogue{} && job.totals.bias == nullptr;
   store_rows<DType::kFloat32>(
-      job.out, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
+      job, [&](int64_t row, int64_t col, const uint8_t* old, int64_t bytes) CUBEMM_LAMBDA {
         U32 x = integers_at(job, row, col);
         if (has_no_epilogue) return as<F32>(x);
         x *= alpha;
@@ -117,13 +122,13 @@ inline void add_rows(const Totals& shared_totals, Scatter scatter, const View& s
 
 inline void store_totals(const StoreJob& job) {
   if (job.out.type == DType::kInt32) return store_integers(job);
-  with_float(job.out.type, [&]<DType kType>() {
+  with_type<is_float>(job.out.type, [&]<DType kType>() {
     if (job.gate.gating != Gating::kNone) return store_gated<kType>(job);
     if (job.is_integer || job.terms > 1 || job.epilogue != Epilogue{}) {
       return store_any<kType>(job);
     }
     const Totals totals = job.totals;
-    store_rows<kType>(job.out, [&](int64_t row, int64_t col, const uint8_t*, int64_t) {
+    store_rows<kType>(job, [&](int64_t row, int64_t col, const uint8_t*, int64_t) {
       return biased_at(totals, 1, row, col);
     });
   });

@@ -4,6 +4,7 @@
 
 #include "cpu/kernels/micro_kernel.hpp"
 #include "cpu/kernels/pack.hpp"
+#include "cpu/tuning.hpp"
 
 namespace cubemm::cpu {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 template <class Dot, DType kType>
 class WeightStream {
  public:
-  static void multiply(const InPlaceJob& job) {
+  static void multiply(const AsStoredJob& job) {
     const ConstView& b = job.b;
     for (int64_t row = 0; row < job.rows; ++row) {
       const auto offset = job.row_offsets != nullptr ? as<uint32_t>(job.row_offsets[row]) : 0;
@@ -21,11 +22,11 @@ class WeightStream {
       }
     }
     if (b.col_stride == kUnit) {
-      along(job);
+      from_nk(job);
     } else if constexpr (Dot::kSteps == Dot::kBlockLength && kDepth > 1) {
-      across_widening(job);
+      from_kn_widening(job);
     } else {
-      across(job);
+      from_kn(job);
     }
     for (int64_t row = 0; job.factor != 1 && row < job.rows; ++row) {
       for (int64_t col = 0; col < b.rows; col += kLanes) {
@@ -43,7 +44,7 @@ class WeightStream {
   static constexpr uint32_t kFlip = kType == DType::kInt8 ? kInt8Flip : 0;
 
   /// Each memory row is a column of the output.
-  [[gnu::noinline]] static void along(const InPlaceJob job) {
+  [[gnu::noinline]] static void from_nk(const AsStoredJob job) {
     const int64_t words = PanelLayout::word_count(kType, job.b.cols);
     for_each_square(job.b.data, job.b.rows, job.b.row_stride, job.b.cols * kUnit,
                     [&](int64_t col, int64_t byte, Square& square) CUBEMM_LAMBDA {
@@ -53,7 +54,7 @@ class WeightStream {
   }
 
   /// Each memory row is one k.
-  [[gnu::noinline]] static void across(const InPlaceJob job) {
+  [[gnu::noinline]] static void from_kn(const AsStoredJob job) {
     const int64_t words = PanelLayout::word_count(kType, job.b.cols);
     for_each_square(job.b.data, job.b.cols, job.b.col_stride, job.b.rows * kUnit,
                     [&](int64_t k, int64_t byte, Square& square) CUBEMM_LAMBDA {
@@ -69,7 +70,7 @@ class WeightStream {
   }
 
   /// The same where the dot takes one k at a time, so nothing needs interleaving.
-  [[gnu::noinline]] static void across_widening(const InPlaceJob job) {
+  [[gnu::noinline]] static void from_kn_widening(const AsStoredJob job) {
     // Other kernels add the zero that pads a word, which turns a sum of -0 into +0.
     const int64_t count = round_up(job.b.cols, kDepth);
     for_each_square(
@@ -88,11 +89,11 @@ class WeightStream {
         });
   }
 
-  /// Walks along kLanes memory rows at once, with zeros beyond the edges.
+  /// Reads kLanes memory rows at once, with zeros beyond the edges.
   template <class Visit>
   CUBEMM_INLINE static void for_each_square(const uint8_t* data, int64_t count, int64_t stride,
                                             int64_t bytes, Visit visit) {
-    constexpr int64_t kAhead = 512;
+    constexpr int64_t kAhead = kernels::kStreamAheadBytes;
     const int64_t whole_bytes = round_up(bytes, kVectorBytes);
     const uint8_t* ahead = data + kAhead / whole_bytes * kLanes * stride;
     int64_t ahead_byte = kAhead % whole_bytes;
@@ -121,7 +122,7 @@ class WeightStream {
 
   /// Adds up to kWords words, kApart apart, to every row's totals at `col`.
   template <class Chosen, int kWords, int kApart>
-  CUBEMM_INLINE static void add(const InPlaceJob& job, const U32* words, int64_t col,
+  CUBEMM_INLINE static void add(const AsStoredJob& job, const U32* words, int64_t col,
                                 int64_t first_word, int64_t count) {
     const int64_t stride = job.a.row_stride;
     const uint8_t* a = job.a.data + 4 * Chosen::kParts * first_word;

@@ -1,7 +1,7 @@
 // Vector types as wide as the compiler flags allow.
 //
-// Everything under simd/ is compiled once for each instruction set, so it all has internal linkage.
-// A shared inline function could reach an older CPU as its AVX-512 copy.
+// Everything under kernels/ is compiled once for each instruction set, so it all has internal
+// linkage. A shared inline function could reach an older CPU as its AVX-512 copy.
 #pragma once
 
 #include <cstdint>

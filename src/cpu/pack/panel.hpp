@@ -1,4 +1,4 @@
-// The packed weight layout, and the views that the CPU engine passes between its stages.
+// The packed weight layout, and the ranges that kernels prefetch. kernels/pack.hpp writes it.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ namespace cubemm::cpu {
 inline constexpr int kCacheLine = 64;
 /// Output columns whose weights interleave, four bytes each, to fill a cache line.
 inline constexpr int kLineColumns = 16;
-/// Output columns that one kernel call covers.
+/// Output columns whose weights are packed together, for all of K.
 inline constexpr int kPanelWidth = 64;
 inline constexpr int kPanelLines = kPanelWidth / kLineColumns;
 
@@ -26,23 +26,24 @@ struct Panel {
   int64_t group_stride = 0;  // for dense weights
 
   /// `col` starts a vector.
-  [[gnu::always_inline]] constexpr Panel from_column(uint64_t col) const {
+  [[gnu::always_inline]] constexpr Panel from_column(uint64_t col, int scale_bytes) const {
     const int64_t skipped = static_cast<int64_t>(col / kPanelWidth) * panel_stride;
     const auto within = static_cast<int64_t>(col % kPanelWidth);
     Panel part = *this;
     part.codes += skipped + 4 * within;
-    part.scales += skipped + within;
+    part.scales += skipped + scale_bytes * within;
     part.normal_flags += skipped + within / kLineColumns;
     return part;
   }
 };
 
-/// Where the parts of a panel lie. Kernels read it as one stream, from first byte to last.
-///   MX only      [64 columns]  the largest scale of each, which bounds its values
-///   FP8 only     [block][4 strips]  1 where each of the strip's blocks is plain (see Fp8Pairs)
+/// Where the parts of a panel lie. Kernels read it in order, from first byte to last.
+///   with scales  [64 columns]  the header: an e8m0 code that bounds each column's scales
+///   FP8 only     [block][4 lines]  1 where a line's 16 columns suit Fp8Pairs' faster decoder
 ///   each block   [word][column][4 bytes]  the rows' own bytes, transposed by words
-///                [column]  the scales, for MX formats
-/// int8 bytes have their sign bit flipped, which makes them unsigned.
+///                [column]  the scales, if there are any
+/// Dense int8 has its sign bits flipped, which makes it unsigned, and GGUF's nibbles are put in the
+/// order of MX's.
 struct PanelLayout {
   static constexpr int kNormalFlags = kPanelWidth;  // their offset
 
@@ -50,20 +51,14 @@ struct PanelLayout {
   [[gnu::always_inline]] constexpr PanelLayout(DType type, int64_t columns, int64_t k)
       : word_stride(4 * round_up(columns < kPanelWidth ? columns : kPanelWidth, kLineColumns)),
         scales(bit_width(type) * word_stride),
-        block_stride(scales + (is_mx(type) ? word_stride / 4 : 0)),
-        codes((is_mx(type) ? kNormalFlags : 0) +
+        block_stride(scales + scale_bytes(type) * word_stride / 4),
+        codes((has_scales(type) ? kNormalFlags : 0) +
               (has_normal_flags(type) ? round_up(kPanelLines * block_count(k), kCacheLine) : 0)),
-        bytes(is_mx(type) ? round_up(codes + block_count(k) * block_stride, kCacheLine)
-                          : word_count(type, k) * word_stride) {}
+        bytes(has_scales(type) ? round_up(codes + block_count(k) * block_stride, kCacheLine)
+                               : word_count(type, k) * word_stride) {}
 
   static constexpr bool has_normal_flags(DType type) {
-    constexpr uint32_t kTypes = [] {
-      uint32_t types = 0;
-      for (size_t i = 0; i < kMxFormats.size(); ++i)
-        types |= kMxFormats[i].is_integral() ? 0 : 1 << i;
-      return types;
-    }();
-    return (kTypes >> static_cast<int>(type) & 1) != 0;
+    return has_scales(type) && !element_of(type).is_integral();
   }
   static constexpr int64_t word_count(DType type, int64_t k) {
     return ceil_div(k * bit_width(type), 32);
@@ -71,9 +66,9 @@ struct PanelLayout {
 
   /// `first_k` starts a block, or for dense types a word.
   constexpr Panel at(const uint8_t* memory, DType type, int64_t first_k) const {
-    const int64_t block = first_k / kMxBlock;
+    const int64_t block = first_k / kScaleBlock;
     const uint8_t* first = memory + codes + block * block_stride;
-    return {first + word_count(type, first_k % kMxBlock) * word_stride,
+    return {first + word_count(type, first_k % kScaleBlock) * word_stride,
             word_stride,
             block_stride,
             first + scales,
@@ -119,7 +114,12 @@ struct PackedPanel {
   PanelLayout layout;
 };
 
-/// Rows of memory that a kernel fetches bit by bit while it works.
+/// The columns before a packed operand's first that share its panel, and are computed with it.
+inline int64_t panel_offset(const Operand& weights) {
+  return weights.packed ? weights.packed->first % kPanelWidth : 0;
+}
+
+/// Rows of memory that a kernel prefetches bit by bit while it works.
 struct PrefetchRange {
   const uint8_t* data = nullptr;
   int64_t row_bytes = 0;
@@ -129,7 +129,7 @@ struct PrefetchRange {
 
   constexpr int64_t bytes() const { return rows * row_bytes; }
 
-  /// The part from `first` to `last`, which run from 0 to 1.
+  /// The part between two fractions of the whole.
   constexpr PrefetchRange part(double first, double last) const {
     const auto count = static_cast<double>(rows == 1 ? row_bytes : rows);
     const auto begin = static_cast<int64_t>(first * count);

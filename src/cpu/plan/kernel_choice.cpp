@@ -19,27 +19,23 @@ KernelChoice choose_kernel(const InstructionSet& isa, DType x, DType w,
   const bool is_rounded = activations == x;
   if (is_rounded) activations.reset();
   const DType values = activations.value_or(x);
-  const auto choice = [&](const Kernel* kernel) {
-    return KernelChoice{isa.rows, kernel, {x, activations, values, w}};
-  };
-  const auto takes_weights = [&](const Kernel* kernel) {
-    return kernel != nullptr && kernel->multiply[static_cast<size_t>(w)] != nullptr;
-  };
-
-  if (x == DType::kInt8 && w == DType::kInt8 && !activations) return choice(isa.dense_int8);
-  if (!(is_mx(x) || is_float(x) || is_rounded) || !takes_weights(isa.fp32)) refuse(x, w);
-  const bool integral =
-      values == DType::kInt8 || (is_mx(values) && mx_format(values).is_integral());
-  if (integral && takes_weights(isa.int8)) return choice(isa.int8);
-  const bool fits_bf16 = is_mx(values) || values == DType::kBFloat16;
-  if (fits_bf16 && takes_weights(isa.bf16)) return choice(isa.bf16);
-  if (integral && takes_weights(isa.int8_in_pairs)) return choice(isa.int8_in_pairs);
-  return choice(isa.fp32);
+  // Dense int8 weights meet only dense int8 activations, and those meet no other weights.
+  const bool is_dense_int8 = x == DType::kInt8 && !is_rounded;
+  if (is_dense_int8 != (w == DType::kInt8) || (is_dense_int8 && activations)) refuse(x, w);
+  for (auto next = isa.kernels.rbegin(); next != isa.kernels.rend(); ++next) {
+    const Kernel* kernel = *next;
+    if (kernel != nullptr && kernel->activations[values].is_exact &&
+        kernel->weights[w].multiply != nullptr) {
+      return {isa.routines, kernel, {x, activations, values, w}};
+    }
+  }
+  refuse(x, w);
 }
 
 std::string_view kernel_name(DType x, DType w, std::optional<DType> activations) {
   if (x == DType::kInt8 && w != x) refuse(x, w);
-  return choose_kernel(instruction_set(), x, w, activations).kernel->name;
+  if (x == DType::kInt8 && activations == x) activations.reset();
+  return choose_kernel(default_instruction_set(), x, w, activations).kernel->name;
 }
 
 }  // namespace cubemm::cpu

@@ -1,102 +1,93 @@
-#include "cubemm/cpu/planner.hpp"
+#include "cpu/plan/planner.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "core/cache_size.hpp"
+#include "cpu/plan/blocking.hpp"
 #include "cpu/plan/tile_shape.hpp"
-#include "cpu/walk.hpp"
-#include "cubemm/core/executor.hpp"
 
 namespace cubemm::cpu {
 
 namespace {
 
-int workers_for(double cycles, const Machine& machine) {
-  constexpr double kCyclesPerThread = 20000;  // about twice what waking one takes
-  return static_cast<int>(
-      std::clamp(cycles / kCyclesPerThread, 1.0, static_cast<double>(machine.threads)));
+using namespace sharing;
+
+/// The threads that this many cycles are worth, and the tiles that they need.
+Share share_of(double cycles, const Machine& machine) {
+  const double threads = machine.threads.count();
+  const auto workers = static_cast<int64_t>(std::clamp(cycles / kCyclesPerThread, 1.0, threads));
+  if (workers == 1) return {1, 1};
+  const bool are_many = workers > kFewThreads;
+  const auto worthwhile = static_cast<int64_t>(cycles / static_cast<double>(workers) /
+                                               (are_many ? kCyclesPerSmallTile : kCyclesPerTile));
+  return {workers, workers * std::clamp<int64_t>(
+                                 worthwhile, 1, are_many ? kSmallTilesPerThread : kTilesPerThread)};
 }
 
-int64_t tiles_for(int workers, double cycles) {
-  if (workers == 1) return 1;
-  // Enough for stealing to even the threads out. Among many, one always ends a whole tile late.
-  const bool are_many = workers > 8;
-  const auto worthwhile = static_cast<int64_t>(cycles / workers / (are_many ? 5000 : 60000));
-  return workers * std::clamp<int64_t>(worthwhile, 1, are_many ? 12 : 4);
+int64_t tiles_in(const Product& product, const TileShape& tile) {
+  return ceil_div(product.m(), tile.mc) * ceil_div(product.b.rows(), tile.columns);
 }
 
 }  // namespace
 
-Machine Machine::current() {
-  static const int64_t l2_bytes = l2_bytes_per_core();
-  return {num_threads(), l2_bytes};
-}
-
-Plan plan(std::span<const Product> groups, std::optional<DType> activations, const Machine& machine,
-          SumOrder order) {
-  const InstructionSet& isa = instruction_set();
-  const auto route_of = [&](const Product& group) {
-    return choose_kernel(isa, group.a.type(), group.b.type(), activations);
+GroupedPlan plan_groups(std::span<const Product> groups, std::optional<DType> activations,
+                        const Machine& machine, SumOrder order) {
+  const auto choice_for = [&](const Product& group) {
+    return choose_kernel(*machine.isa, group.a.type(), group.b.type(), activations);
   };
-  const auto cost = [&](const Product& group) {
-    const int64_t matrices = group.gate.gating == Gating::kSwiGlu ? 2 : 1;
-    return cost_of(route_of(group), group.m(), matrices * group.b.rows(), group.k());
+  const auto cost = [](const Product& group, const KernelChoice& choice) {
+    return cost_of(choice, group.m(), (group.up ? 2 : 1) * group.b.rows(), group.k());
   };
   double total = 1;
-  for (const Product& group : groups) total += cost(group);
+  for (const Product& group : groups) total += cost(group, choice_for(group));
+  const Share whole = share_of(total, machine);
 
-  Plan chosen{{}, workers_for(total, machine), order};
-  const int64_t tiles = tiles_for(chosen.workers, total);
-  chosen.tilings.reserve(groups.size());
+  GroupedPlan plan;
+  plan.products.reserve(groups.size());
+  int64_t tiles = 0;
   for (const Product& group : groups) {
-    const KernelChoice choice = route_of(group);
-    const auto part_of = [part = cost(group) / total](int64_t all) {
+    const KernelChoice choice = choice_for(group);
+    const auto part_of = [part = cost(group, choice) / total](int64_t all) {
       return std::max<int64_t>(std::llround(std::ceil(part * static_cast<double>(all))), 1);
     };
-    const auto [rows, weight_rows, window, keeps_weights] = shape_tiles(
-        group, choice, order, {part_of(chosen.workers), part_of(tiles)}, machine.l2_bytes);
-    const int64_t cols = ceil_div(weight_rows, group.gate.rows_per_output());
-    chosen.tilings.push_back(
-        {{rows, cols, choice.kernel->memory_bound_rows},
-         {{rows, cols, window}, {window, window, window}, !group.bias.empty()}});
+    const TileShape tile = shape_tiles(
+        group, choice, order, {part_of(whole.workers), part_of(whole.tiles)}, machine.budget);
+    const ProductPlan& added =
+        plan.products.emplace_back(plan_blocks(group, choice, order, tile, machine.budget));
+    plan.workspace_bytes = std::max(plan.workspace_bytes, added.workspace.bytes);
+    if (tiles < whole.workers) tiles += tiles_in(group, tile);
   }
-  return chosen;
+  plan.workers = static_cast<int>(std::min(whole.workers, tiles));
+  return plan;
 }
 
-BatchedPlan plan_batched(const Product& batch, int64_t repeats, const Machine& machine,
-                         SumOrder order) {
-  const KernelChoice choice = choose_kernel(instruction_set(), batch.a.type(), batch.b.type(), {});
+BatchPlan plan_batch(const Product& batch, int64_t repeats, const Machine& machine,
+                     SumOrder order) {
+  const KernelChoice choice = choose_kernel(*machine.isa, batch.a.type(), batch.b.type(), {});
+  const CacheBudget& budget = machine.budget;
   const int64_t count = std::max<int64_t>(batch.c.groups * repeats, 1);
-  const double each = cost_of(choice, batch.m(), batch.n(), batch.k());
-  const int workers = workers_for(each * static_cast<double>(count), machine);
-  const int64_t tiles = tiles_for(workers, each * static_cast<double>(count));
-  const auto [rows, cols, window, keeps_weights] = shape_tiles(
-      batch, choice, order, {ceil_div(workers, count), ceil_div(tiles, count)}, machine.l2_bytes);
+  const auto [workers, tiles] = share_of(
+      cost_of(choice, batch.m(), batch.n(), batch.k()) * static_cast<double>(count), machine);
+  TileShape tile =
+      shape_tiles(batch, choice, order, {ceil_div(workers, count), ceil_div(tiles, count)}, budget);
 
-  int64_t stack_height = 1;
-  if (batch.c.groups > 1 && rows >= batch.m() && cols >= batch.n()) {
-    constexpr int64_t kStackBytes = 64 * kKiB;
-    const int64_t bytes =
-        rows * (choice.row_bytes(window) + 4 * round_up(cols, kLineColumns)) +
-        round_up(cols, kLineColumns) * storage_bytes(batch.b.type(), batch.k()) / 2;
-    stack_height = std::max<int64_t>(std::min(kStackBytes / bytes, count / tiles), 1);
+  bool looks_ahead = true;
+  if (batch.c.groups > 1 && tile.mc >= batch.m() && tile.columns >= batch.n()) {
+    // Converted A, the sums, and half of B, which often needs no packed copy.
+    const int64_t columns = round_up(tile.columns, kLineColumns);
+    const int64_t bytes = tile.mc * (choice.row_bytes(tile.a_window) + 4 * columns) +
+                          columns * storage_bytes(batch.b.type(), batch.k()) / 2;
+    tile.stack_height =
+        std::clamp<int64_t>(std::min(budget.stack() / bytes, count / tiles), 1, batch.c.groups);
+    const int64_t operand_bytes = storage_bytes(batch.a.type(), batch.m() * batch.k()) +
+                                  storage_bytes(batch.b.type(), batch.n() * batch.k());
+    looks_ahead = tile.stack_height == 1 || operand_bytes > budget.l2() / ceil_div(count, workers);
   }
-  const int64_t operand_bytes = storage_bytes(batch.a.type(), batch.m() * batch.k()) +
-                                storage_bytes(batch.b.type(), batch.n() * batch.k());
-  const bool fits_cache = operand_bytes <= machine.l2_bytes / ceil_div(count, workers);
-  const auto m = static_cast<uint32_t>(rows);
-  const auto n = static_cast<uint32_t>(cols);
-  const auto k = static_cast<uint32_t>(window);
-  return {{{.mL1 = m, .nL1 = n, .kL1 = k, .baseM = m, .baseN = n, .baseK = k, .windowLength = 1},
-           {m, n, k, m, n, k, 1, 1, !batch.bias.empty()},
-           keeps_weights         ? FullLoad::kB
-           : window >= batch.k() ? FullLoad::kA
-                                 : FullLoad::kNone,
-           stack_height,
-           stack_height == 1 || !fits_cache},
-          workers,
-          order};
+  const int64_t all_tiles =
+      workers == 1 ? 1
+                   : tiles_in(batch, tile) * ceil_div(batch.c.groups, tile.stack_height) * repeats;
+  return {plan_blocks(batch, choice, order, tile, budget),
+          static_cast<int>(std::min(workers, all_tiles)), looks_ahead};
 }
 
 }  // namespace cubemm::cpu

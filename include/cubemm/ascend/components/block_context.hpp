@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "cubemm/cpu/engine.hpp"
+#include "cubemm/cpu/sum_order.hpp"
 
 namespace cubemm {
 

@@ -12,15 +12,12 @@ namespace cubemm {
 /// The tiles of a problem, from its scheduler. Block b takes tiles b, b + blocks, and so on.
 class ProblemSchedule {
  public:
-  struct Tile {
-    int64_t index;  // of the batch entry or group
-    Region region;  // within it; a piece of a tile may be empty
-  };
-
   ProblemSchedule(const MatmulProblem& problem, const KernelParams& params, int64_t blocks);
 
   int64_t size() const { return basic_ ? basic_->GetTileNum() : grouped_.GetTileNum(); }
-  Tile operator[](int64_t tile) const;
+  TilePlace locate(int64_t tile) const {
+    return basic_ ? basic_->locate(tile) : grouped_.locate(tile);
+  }
   /// The most K of one call to the block: less than all of it only under split-K.
   int64_t round_k() const { return basic_ ? basic_->GetSplitSingleK() : kAll; }
 

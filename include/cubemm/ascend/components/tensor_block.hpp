@@ -2,16 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <variant>
 
+#include "cubemm/ascend/components/block_params.hpp"
 #include "cubemm/ascend/tensor/tensor_product.hpp"
-#include "cubemm/block/block_mmad_basic.hpp"
-#include "cubemm/block/block_mmad_mx.hpp"
 
 namespace cubemm {
-
-/// The first for dense types, the second for MX types.
-using BlockParams = std::variant<BasicMmadParams, MxMmadParams>;
 
 /// The basic or the MX block, on the engine of the calling kernel. The constructor sets the flags
 /// that start free, and the destructor waits for them. On a vector core it has none, and cannot
@@ -33,9 +28,13 @@ class TensorBlock {
   void run(TensorProduct&& tile, const GemmShape& shape);
 
  private:
+  void check_fits(const TensorProduct& tile) const;
+
   std::unique_ptr<Backend> backend_;
+  FullLoad full_load_;
+  BlockTiling tiling_;
   GemmShape problem_;
-  bool has_bias_ = false;
+  int64_t deepest_k_ = 0;  // that of the problem given to `init`
 };
 
 }  // namespace cubemm

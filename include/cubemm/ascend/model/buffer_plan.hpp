@@ -11,7 +11,7 @@
 namespace cubemm::cube {
 
 /// The K that one Mmad consumes at least.
-constexpr int64_t k_unit(DType type) { return is_mx(type) ? 2 * kMxBlock : fractal_width(type); }
+constexpr int64_t k_unit(DType type) { return is_mx(type) ? 2 * kScaleBlock : fractal_width(type); }
 
 struct Slots {
   int64_t first = 0;

@@ -42,8 +42,11 @@ class CubeEngine {
 
   Region allocate(const BlockTiling& tiling);
 
+  /// B is staged with all of its columns.
+  static Span columns_from(const Tile& tile, int64_t first) { return {first, tile.n() - first}; }
+
   StagedA stage_a(int slot, const Tile& tile, Window window);
-  StagedB stage_b(int slot, const Tile& tile, Window window);
+  StagedB stage_b(int slot, const Tile& tile, Span columns, Window window);
   StagedScales stage_scales(int slot, const Tile& tile, Window window);
   StagedBias stage_bias(int slot, const Tile& tile);
 
@@ -64,8 +67,7 @@ class CubeEngine {
   Accumulator open_accumulator(int slot, const Tile& tile) const;
   void multiply(const Accumulator& accumulator, Fed fed);
   void drain(const Accumulator& accumulator, const Tile& tile);
-
-  static void look_ahead(const Tile& /*tile*/) {}
+  static bool needs_pass_again() { return false; }
 
  private:
   Block stage(int64_t address, const TensorOperand& operand, bool is_k_major, Window window);

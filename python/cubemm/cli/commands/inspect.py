@@ -1,6 +1,7 @@
 """List a checkpoint's tensors with their formats, shapes, sizes and scale ranges."""
 
 import argparse
+import itertools
 import math
 from fnmatch import fnmatchcase
 from typing import Any
@@ -27,7 +28,8 @@ def run(options: argparse.Namespace) -> None:
     entries = [e for e in checkpoint.entries.values() if fnmatchcase(e.name, options.match)]
     if not entries:
         raise ValueError(f"{checkpoint.path} has no tensor that matches {options.match}")
-    ranges = {name: _scale_range(scales) for name, scales in checkpoint.scales(entries)}
+    scales = itertools.chain(checkpoint.scales(entries), checkpoint.gguf_scales(entries))
+    ranges = {name: _scale_range(np.asarray(values)) for name, values in scales}
     totals = _totals(entries)
     if options.json:
         tensors = [
@@ -46,12 +48,26 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _scale_range(scales: Array) -> dict[str, int | None]:
-    codes = np.asarray(scales)
+    return _e8m0_range(scales) if scales.dtype == np.uint8 else _float_range(scales)
+
+
+def _e8m0_range(codes: Array) -> dict[str, int | None]:
     finite = codes[codes != _NAN_SCALE]
     return {
         "least_exponent": int(finite.min()) - _SCALE_BIAS if finite.size else None,
         "greatest_exponent": int(finite.max()) - _SCALE_BIAS if finite.size else None,
         "nan": codes.size - finite.size,
+    }
+
+
+def _float_range(scales: Array) -> dict[str, int | None]:
+    """The powers of two that enclose the magnitudes. A zero scale only marks a block of zeros."""
+    sizes = abs(scales[np.isfinite(scales) & (scales != 0)])
+    return {
+        "least_exponent": math.floor(math.log2(sizes.min())) if sizes.size else None,
+        "greatest_exponent": math.ceil(math.log2(sizes.max())) if sizes.size else None,
+        "nan": int(np.isnan(scales).sum()),
+        "infinite": int(np.isinf(scales).sum()),
     }
 
 
@@ -71,6 +87,8 @@ def _row(entry: Entry, scales: dict[str, Any] | None) -> dict[str, str]:
         notes.append(f"2^{scales['least_exponent']} to 2^{scales['greatest_exponent']}")
     if scales and scales["nan"]:
         notes.append(f"{scales['nan']} NaN")
+    if scales and scales.get("infinite"):
+        notes.append(f"{scales['infinite']} infinite")
     return {
         "tensor": entry.name,
         "format": entry.format,

@@ -11,6 +11,7 @@ import numpy as np
 
 import cubemm
 from cubemm._arrays import Array, dtype_name, to_numpy
+from cubemm._tensor import BlockTensor
 from cubemm.checkpoint._files import SINGLE
 from cubemm.cli import report
 from cubemm.cli.operands import Operand
@@ -22,7 +23,7 @@ _OUTPUTS = (".npy", ".safetensors")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", help="[..., M, K], as FILE.npy or CHECKPOINT[:TENSOR]")
-    parser.add_argument("b", help="[..., K, N]; MX weights are [N, K], or [G, N, K] in groups")
+    parser.add_argument("b", help="[..., K, N]; MX or GGUF weights are [N, K] or [G, N, K]")
     parser.add_argument("-o", "--output", type=Path, help="a .npy or .safetensors file to write")
     parser.add_argument("--linear", action="store_true", help="a dense b holds weights, [N, K]")
     parser.add_argument("--bias", help="[N], or [G, N] in groups")
@@ -50,6 +51,8 @@ def run(options: argparse.Namespace) -> None:
         if options.output:
             _check_inputs_survive(options.output, operands)
         a, b = (operand.read() for operand in operands[:2])
+        if isinstance(a, cubemm.GGUFTensor):  # the kernels take blocks only as weights
+            a = a.dequantize()
         bias = operands[2].read(as_integers=_is_int8(a)) if options.bias else None
         start = time.perf_counter()
         try:
@@ -95,7 +98,7 @@ def _check_inputs_survive(output: Path, operands: list[Operand]) -> None:
 
 
 def _is_int8(operand: Any) -> bool:
-    return not isinstance(operand, cubemm.MXTensor) and dtype_name(operand.dtype) == "int8"
+    return not isinstance(operand, BlockTensor) and dtype_name(operand.dtype) == "int8"
 
 
 def _multiply(a: Any, b: Any, bias: Array | None, options: argparse.Namespace) -> Array:
@@ -103,7 +106,7 @@ def _multiply(a: Any, b: Any, bias: Array | None, options: argparse.Namespace) -
         "bias": bias,
         "out_dtype": options.out_dtype or (None if _is_int8(a) else "float32"),
     }
-    holds_rows = options.linear or isinstance(b, cubemm.MXTensor)
+    holds_rows = options.linear or isinstance(b, BlockTensor)
     is_grouped = options.offs or options.sizes
     if not (holds_rows or is_grouped or options.activations or isinstance(a, cubemm.MXTensor)):
         return cubemm.matmul(a, b, **shared)

@@ -17,19 +17,23 @@ CUBEMM_INLINE __m256i raw(Vector x) {
   return as<__m256i>(x);
 }
 
+CUBEMM_INLINE U32 load_pieces(const uint8_t* from, int64_t stride) {
+  return as<U32>(_mm256_set_m128i(load<__m128i>(from + stride), load<__m128i>(from)));
+}
+
 CUBEMM_INLINE I16 widen_signed_bytes(const void* from) {
   return as<I16>(_mm256_cvtepi8_epi16(load<__m128i>(from)));
 }
 CUBEMM_INLINE U32 widen_bytes(const void* from) {
   return as<U32>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
-CUBEMM_INLINE U32 widen_words(const void* from) {
+CUBEMM_INLINE U32 widen_int16(const void* from) {
   return as<U32>(_mm256_cvtepu16_epi32(load<__m128i>(from)));
 }
 CUBEMM_INLINE __m128i narrow_to_words(U32 x) {
   return _mm_packus_epi32(_mm256_castsi256_si128(raw(x)), _mm256_extracti128_si256(raw(x), 1));
 }
-CUBEMM_INLINE void store_words(void* to, U32 x) { store(to, narrow_to_words(x & 0xffff)); }
+CUBEMM_INLINE void store_int16(void* to, U32 x) { store(to, narrow_to_words(x & 0xffff)); }
 CUBEMM_INLINE void store_bytes(void* to, U32 x) {
   const __m128i words = narrow_to_words(x & 0xff);
   _mm_storeu_si64(to, _mm_packus_epi16(words, words));
@@ -58,7 +62,7 @@ CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm256_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }
 
-CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
+CUBEMM_INLINE I32 add_int16_products(I16 a, I16 b) {
   return as<I32>(_mm256_madd_epi16(raw(a), raw(b)));
 }
 
@@ -73,7 +77,7 @@ CUBEMM_INLINE U8 look_up_bytes(const Table<uint8_t>& table, U8 indexes) {
 
 /// Looks up the low and high bytes apart. The shifts 8 apart share both look-ups.
 template <int kShift, const Table<uint16_t>& kTable>
-CUBEMM_INLINE U16 look_up_words(U16 indexes) {
+CUBEMM_INLINE U16 look_up_int16(U16 indexes) {
   static constexpr Table<uint8_t> kLow([](int i) { return kTable.entries[i]; });
   static constexpr Table<uint8_t> kHigh([](int i) { return kTable.entries[i] >> 8; });
   const U8 nibbles = as<U8>(indexes >> (kShift % 8));

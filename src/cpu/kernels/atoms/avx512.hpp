@@ -34,17 +34,24 @@ CUBEMM_INLINE void store_first(void* to, U32 x, int64_t bytes) {
   _mm512_mask_storeu_epi8(to, first_bytes(bytes), raw(x));
 }
 
+CUBEMM_INLINE U32 load_pieces(const uint8_t* from, int64_t stride) {
+  __m512i all = _mm512_broadcast_i32x4(load<__m128i>(from));
+  all = _mm512_inserti32x4(all, load<__m128i>(from + stride), 1);
+  all = _mm512_inserti32x4(all, load<__m128i>(from + 2 * stride), 2);
+  return as<U32>(_mm512_inserti32x4(all, load<__m128i>(from + 3 * stride), 3));
+}
+
 CUBEMM_INLINE I16 widen_signed_bytes(const void* from) {
   return as<I16>(_mm512_cvtepi8_epi16(load<__m256i>(from)));
 }
 CUBEMM_INLINE U32 widen_bytes(const void* from) {
   return as<U32>(_mm512_cvtepu8_epi32(load<__m128i>(from)));
 }
-CUBEMM_INLINE U32 widen_words(const void* from) {
+CUBEMM_INLINE U32 widen_int16(const void* from) {
   return as<U32>(_mm512_cvtepu16_epi32(load<__m256i>(from)));
 }
 CUBEMM_INLINE void store_bytes(void* to, U32 x) { store(to, _mm512_cvtepi32_epi8(raw(x))); }
-CUBEMM_INLINE void store_words(void* to, U32 x) { store(to, _mm512_cvtepi32_epi16(raw(x))); }
+CUBEMM_INLINE void store_int16(void* to, U32 x) { store(to, _mm512_cvtepi32_epi16(raw(x))); }
 CUBEMM_INLINE F32 widen_halves(const void* from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 template <int kHalf>
 CUBEMM_INLINE F32 widen_half_of_pairs(U32 pairs) {
@@ -70,7 +77,7 @@ CUBEMM_INLINE U16 add_byte_products(U16 unsigned_bytes, U16 signed_bytes) {
   return as<U16>(_mm512_maddubs_epi16(raw(unsigned_bytes), raw(signed_bytes)));
 }
 
-CUBEMM_INLINE I32 add_word_products(I16 a, I16 b) {
+CUBEMM_INLINE I32 add_int16_products(I16 a, I16 b) {
   return as<I32>(_mm512_madd_epi16(raw(a), raw(b)));
 }
 
@@ -105,7 +112,7 @@ CUBEMM_INLINE U8 look_up_wide(const WideTable& table, U8 indexes) {
 #endif
 
 template <int kShift, const Table<uint16_t>& kTable>
-CUBEMM_INLINE U16 look_up_words(U16 indexes) {
+CUBEMM_INLINE U16 look_up_int16(U16 indexes) {
   return as<U16>(_mm512_permutexvar_epi16(raw(indexes >> kShift), load<__m512i>(kTable.entries)));
 }
 

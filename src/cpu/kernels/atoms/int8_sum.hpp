@@ -9,7 +9,7 @@ namespace {
 #if defined(CUBEMM_HAS_INT8_DOT)
 struct Int8Sum {
   using Lanes = U32;
-  static constexpr bool kTakesFullBytes = true;
+  static constexpr int kLargestWeight = 128;
 
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     dot_int8(sum, weights, activations);
@@ -21,14 +21,14 @@ struct Int8Sum {
 /// so wrapping on the way there is harmless. 8-bit weights would saturate.
 struct Int8Sum {
   using Lanes = U16;
-  static constexpr bool kTakesFullBytes = false;
+  static constexpr int kLargestWeight = 15;
 
   CUBEMM_INLINE static void add(U32& sum, U32 weights, U32 activations) {
     sum = as<U32>(as<U16>(sum) + add_byte_products(as<U16>(weights), as<U16>(activations)));
     pin(sum);  // reordering these additions would spill the whole tile
   }
   CUBEMM_INLINE static I32 finish(U32 sum) {
-    return add_word_products(as<I16>(sum), splat<I16>(int16_t{1}));
+    return add_int16_products(as<I16>(sum), splat<I16>(int16_t{1}));
   }
 };
 #endif
