@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cubemm
-from cubemm.bench import awkward, timing
+from cubemm.bench import awkward, harness
 from cubemm.bench.awkward_data import KINDS
 from cubemm.bench.call import Call
 from cubemm.bench.experts import random_weights
@@ -58,10 +58,10 @@ def test_a_non_finite_row_may_cost_three_times_its_share():
 
 def test_a_comparison_swaps_the_order_and_takes_the_median_ratio(monkeypatch):
     order, seconds = [], iter([2, 1, 1, 90, 6, 2])
-    monkeypatch.setattr(timing, "seconds_for", lambda call: order.append(call) or next(seconds))
-    comparison = timing.compare([("a", "b")] * 3, before=lambda: order.append("-"))
+    monkeypatch.setattr(harness, "seconds_for", lambda call: order.append(call) or next(seconds))
+    comparison = harness.compare([("a", "b")] * 3, before=lambda: order.append("-"))
     assert "".join(order) == "-a-b-b-a-a-b"
-    assert comparison == timing.Comparison(6000, 1000, 3)
+    assert comparison == harness.Comparison(6000, 1000, 3)
 
 
 def test_every_kind_runs_within_the_contract(cli):
@@ -77,7 +77,7 @@ def test_every_kind_runs_within_the_contract(cli):
 
 def test_the_table_names_each_kinds_worst_call_once_it_is_confirmed(cli, monkeypatch):
     ratios = iter([1.0, 9.0, 1.1, 6.0, 7.0, 1.2])
-    monkeypatch.setattr(awkward, "compare", lambda _: timing.Comparison(1, 1, next(ratios)))
+    monkeypatch.setattr(awkward, "compare", lambda _: harness.Comparison(1, 1, next(ratios)))
     text = " ".join(cli(f"{QUICK} --weights mxfp8 --kinds w-zero-r*").split())
     assert "w-zero-rows 1.15x 1 7.00x 1.30x linear 9x128x128, bfloat16 by mxfp8" in text
     assert "1 of 4 cases are over" in text
@@ -95,7 +95,8 @@ def test_a_wrong_result_fails_the_run(cli, monkeypatch, spoil):
     [
         ("--kinds dead", "--kinds has dead; expected a match in ordinary, "),
         ("--side 3", "--side is 3; expected 128 to 8192"),
-        ("--activations same", "expected only MX ones in --weights"),
+        ("--activations same", "expected only MX or GGUF ones in --weights"),
+        ("--weights q8_0 --side 160", "expected a multiple of 128 for GGUF"),
         ("--model granite", "the awkward suite has no --model; expected real"),
     ],
 )

@@ -7,11 +7,11 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import cubemm
-from cubemm.bench import draws
-from cubemm.bench.call import Call
-from cubemm.bench.interfaces import INTERFACES, time_call
+from cubemm.bench.call import LAYOUTS, Call
+from cubemm.bench.calls import INTERFACES, time_call
 from cubemm.bench.operands import Operands
 from cubemm.bench.process import PeerProcess
+from cubemm.bench.sweep import OPERATIONS, Sweep
 
 SMALL = [
     Call("linear", "float32", "mxfp4", 3, 40, 70, packed=True),
@@ -32,7 +32,7 @@ def test_each_operation_is_timed_and_checked(call, interface):
 
 
 @pytest.mark.parametrize("peer", ["OpenBLAS", "PyTorch matmul"])
-@pytest.mark.parametrize("layout", draws.LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_peers_get_the_same_product(peer, layout):
     assert (
         time_call(peer, Call("matmul", "float32", "float32", 5, 7, 9, layout=layout)).error < 1e-5
@@ -65,6 +65,6 @@ def test_operations_and_bytes_are_counted_once():
 
 def test_a_seed_fixes_the_draw():
     def draw(seed):
-        return draws.sweep_calls(seed, draws.OPERATIONS, 4)
+        return [Sweep(seed=seed, count=4).draw(operation) for operation in OPERATIONS]
 
     assert draw(1) == draw(1) != draw(2)

@@ -12,14 +12,13 @@ import torch
 import cubemm
 from cubemm.bench import calls, neighbours, products
 from cubemm.bench.call import Call
+from cubemm.bench.calls import time_call
 from cubemm.bench.ceilings import Ceilings
-from cubemm.bench.contender import Allocating
-from cubemm.bench.interfaces import time_call
+from cubemm.bench.harness import Timing
 from cubemm.bench.peers import Peer
 from cubemm.bench.peers.dense import DENSE_PEERS
 from cubemm.bench.peers.ggml_library import find_library
 from cubemm.bench.process import PeerProcess
-from cubemm.bench.timing import Timing
 from cubemm.bench.workload import MODELS, Model
 
 # Stands in for a ggml library: it has the functions, and every product is zeros.
@@ -62,7 +61,18 @@ def build(folder, source):
 
 @pytest.mark.parametrize("description", BUILDS)
 def test_a_ggml_build_says_what_it_is_and_whether_it_repacks(tmp_path, description):
-    assert Peer.ggml("any", build(tmp_path, BUILDS[description])).describe() == description
+    peer = Peer.ggml("any", build(tmp_path, BUILDS[description]))
+    assert peer.describe(["mxfp4"]) == description
+
+
+def test_a_ggml_build_is_asked_about_each_format_by_its_own_type(tmp_path):
+    peer = Peer.ggml("any", build(tmp_path, "void iqk_repack_tensor(int* t) { *t += *t == 8; }"))
+    assert peer.describe(peer.formats).endswith("avx2; cannot repack MXFP4; repacks Q8_0")
+
+
+def test_ggml_needs_a_format_that_it_has(cli, tmp_path):
+    line = f"{SMALL_BENCH} --formats mxfp8 --ggml mine={build(tmp_path, '')}"
+    assert "expected mxfp4 or gguf_mxfp4 or q8_0" in cli(line, 1)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +103,7 @@ def test_a_build_folder_gives_its_one_cpu_library(tmp_path):
 @pytest.mark.parametrize(("allocates", "ratio"), [(False, 6), (True, 3)])
 def test_a_peer_gets_its_best_form_and_meets_the_same_kind_of_output(monkeypatch, allocates, ratio):
     def ours(forms, case, seeds):
-        return {"packed": Timing([2 if isinstance(forms["packed"], Allocating) else 1], 0)}
+        return {"packed": Timing([2 if forms["packed"]._allocates else 1], 0)}
 
     def theirs(case, seeds):
         return {"as stored": Timing([9], 0), "repacked": Timing([6], 0)}
@@ -102,7 +112,7 @@ def test_a_peer_gets_its_best_form_and_meets_the_same_kind_of_output(monkeypatch
     monkeypatch.setattr(products, "time_forms", ours)
     monkeypatch.setattr(products, "peer_process", lambda *_: nullcontext(theirs))
     peer = Peer("peer", "", ["mxfp4"], allocates)
-    [result] = products.Grid(tokens=[8], peers=[peer], rounds=1).run([])
+    [result] = products.Grid(tokens=[8], rounds=1).run([], [peer])
     assert (result.rivals["peer"].weights, result.rivals["peer"].ratio) == ("repacked", ratio)
 
 
@@ -142,7 +152,7 @@ def test_a_slow_peer_is_timed_in_every_round_and_a_hopeless_one_is_reported(monk
 
     monkeypatch.setattr(calls, "PeerProcess", in_this_process)
     monkeypatch.setattr(calls, "time_call", clock)
-    [results] = calls.time_labelled({"": [small, large]}, ["numpy", "c++"], ["OpenBLAS"], 3, [])
+    results, _ = calls.time_labelled({"": [small, large]}, ["numpy", "c++"], ["OpenBLAS"], 3)
     assert (timed["OpenBLAS", small], timed["OpenBLAS", large]) == (3, 0)
     assert [result.ratio for result in results] == [pytest.approx(100), None, None, None]
     assert [list(result.hopeless_peers) for result in results] == [[], [], ["OpenBLAS"], []]
@@ -193,6 +203,9 @@ WITHOUT = {"a_fp32": 1, "a_int16": 2, "a_scaled_int16": 2, "a_int8": 3}
         ("float32", "bfloat16", "int8", (2, 1)),
         ("float32", "float32", "int8", (1, 1)),
         ("float32", "mxint8", "int8", (4, 2)),
+        ("float32", "q8_0", "int8", (4, 2)),
+        ("bfloat16", "q8_0", None, (2, 1)),
+        ("bfloat16", "gguf_mxfp4", "int8", (4, 3)),
         ("float32", "mxint8", "mxfp4", (4, 3)),
         ("bfloat16", "mxfp4", "int8", (4, 3)),
         ("mxfp8", "mxfp4", None, (2, 1)),

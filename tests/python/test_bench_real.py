@@ -83,6 +83,12 @@ def test_the_table_has_the_chosen_layers_and_the_worst(cli, granite):
     assert "mxfp4, float32 x, int8" in text
 
 
+def test_layers_in_gguf_formats_match_float64(cli, granite):
+    options = "--formats q8_0 gguf_mxfp4 --layers 0 --tokens 40 --rounds 1 --json"
+    checks = json.loads(cli(f"bench real --model {granite} {options}"))["checks"]
+    assert [check["errors"]["matches"] for check in checks] == [True] * 4
+
+
 @pytest.mark.parametrize(("owner", "name"), [(cubemm, "grouped_linear"), (cubemm.MoE, "__call__")])
 def test_a_wrong_product_or_layer_fails_the_run(cli, granite, monkeypatch, owner, name):
     right = getattr(owner, name)

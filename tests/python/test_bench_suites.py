@@ -1,17 +1,21 @@
 """`cubemm bench`. Its figures are checked for sense, never for speed."""
 
+import argparse
 import json
 import sys
 import xml.etree.ElementTree as ET
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import pytest
 
-from cubemm.bench import draws
+from cubemm.bench.call import LAYOUTS
+from cubemm.bench.ceilings import Ceilings
 from cubemm.bench.charts import draw_products
-from cubemm.bench.commands import time_commands
-from cubemm.bench.processor import describe_processor
+from cubemm.bench.conversions import time_commands
+from cubemm.bench.harness import take_turns
 from cubemm.bench.products import Grid
+from cubemm.bench.report import describe_processor
+from cubemm.cli.commands import bench
 
 SMALL_BENCH = "bench --models qwen3-30b-a3b --max-mib 16 --tokens 2 --rounds 1"
 SMALL_DENSE = "bench dense --classes square --types float32 --count 1 --rounds 1 --interfaces numpy"
@@ -49,7 +53,8 @@ def test_the_projection_chart_names_the_machine_shape_modes_and_contenders(cli, 
 
 def test_a_peers_name_and_build_stay_text_in_the_chart(tmp_path):
     name = r"_$\alpha$ <b>"
-    [result] = Grid(["qwen3-30b-a3b"], tokens=[8], unpacked=True, rounds=1, max_bytes=1).run([])
+    grid = Grid(models=["qwen3-30b-a3b"], tokens=[8], unpacked=True, rounds=1, max_mib=1)
+    [result] = grid.run([])
     result = replace(result, rivals={name: result.rivals["unpacked"]})
     draw_products([result], {name: "$x^$"}, tmp_path / "chart.svg")
     assert {name, f"{name}: $x^$"} <= texts_of(tmp_path / "chart.svg")
@@ -58,7 +63,7 @@ def test_a_peers_name_and_build_stay_text_in_the_chart(tmp_path):
 def test_the_dense_suite_reports_and_draws_a_ratio_for_each_layout(cli, tmp_path):
     report = cli(f"{SMALL_DENSE} --peers numpy --json --chart {tmp_path}/chart.svg")
     calls = json.loads(report)["calls"]
-    assert [result["call"]["layout"] for result in calls] == list(draws.LAYOUTS)
+    assert [result["call"]["layout"] for result in calls] == list(LAYOUTS)
     assert all(result["ratio"] > 0 and result["best_peer"] == "OpenBLAS" for result in calls)
     assert {"float32", "square"} <= texts_of(tmp_path / "chart.svg")
 
@@ -79,8 +84,8 @@ def test_the_sweep_times_each_call_through_each_interface(cli):
 def test_the_moe_suite_has_a_row_for_each_mode(cli):
     text = cli("bench moe --models qwen3-30b-a3b --max-mib 16 --tokens 32 --rounds 1")
     rows = [line.split() for line in text.splitlines() if "qwen3" in line]
-    assert [row[1:3] for row in rows] == [["exact", "32"], ["int8", "32"]]
-    assert all(float(figure.removesuffix("x")) > 0 for row in rows for figure in row[3:])
+    assert [row[1:4] for row in rows] == [["mxfp4", "exact", "32"], ["mxfp4", "int8", "32"]]
+    assert all(float(figure.removesuffix("x")) > 0 for row in rows for figure in row[4:])
 
 
 def test_whole_commands_are_timed_with_their_products():
@@ -93,8 +98,8 @@ def test_whole_commands_are_timed_with_their_products():
     ("options", "message"),
     [
         (
-            "moe --formats mxfp8",
-            "the moe suite has no --formats; expected projection or models or real",
+            "moe --routings even",
+            "the moe suite has no --routings; expected projection or models",
         ),
         ("dense --max-mib 9", "the dense suite has no --max-mib"),
         ("dense --peers llama.cpp", "llama.cpp is not an installed peer of this suite"),
@@ -117,3 +122,19 @@ def test_bad_options_are_refused_before_any_timing(cli, options, message):
 def test_a_chart_without_matplotlib_names_its_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "pip install 'cubemm[charts]'" in cli("bench --chart chart.svg", 1)
+
+
+def test_every_field_of_a_suite_is_an_option():
+    parser = argparse.ArgumentParser()
+    bench.add_arguments(parser)
+    taken = {field.name for suite in bench._SUITES.values() for field in fields(suite)}
+    assert taken - {"json"} == set(vars(parser.parse_args([]))) - {"suite"}
+
+
+def test_each_round_samples_the_ceilings_and_gives_every_contender_a_turn(monkeypatch):
+    order, samples = [], []
+    monkeypatch.setattr(Ceilings, "sample", lambda: order.append("C"))
+    turns = {name: lambda seed, name=name: order.append(name) or seed for name in "ab"}
+    results = take_turns(turns, [5, 6], before=lambda: order.append("-"), samples=samples)
+    assert ("".join(order), len(samples)) == ("C-a-bC-a-b", 2)
+    assert results == {"a": [5, 6], "b": [5, 6]}

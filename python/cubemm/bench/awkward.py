@@ -1,22 +1,30 @@
-"""Times calls on awkward data beside ordinary data, and rounding options beside the exact mode."""
+"""The awkward suite: extreme values beside ordinary ones, and rounding beside the exact mode."""
 
+import fnmatch
 import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from statistics import median
 from typing import Any
 
 import numpy as np
 
 import cubemm
 from cubemm._arrays import Array
+from cubemm._tensor import BLOCK
 from cubemm.bench import reference
 from cubemm.bench.awkward_data import KINDS, ROW_STEP, Edit, Kind
 from cubemm.bench.call import Call
-from cubemm.bench.experts import Experts, Tokens, random_weights, stored_as
-from cubemm.bench.timing import Comparison, Runner, compare, seconds_for
+from cubemm.bench.experts import Experts, Tokens, random_weights
+from cubemm.bench.harness import Comparison, Runner, compare, seconds_for, worst_error
+from cubemm.bench.report import collect_groups
+from cubemm.bench.suite import Suite, option, some_of
+from cubemm.bench.tensors import WEIGHT_FORMATS, stored_as
 from cubemm.bench.workload import rounding_for
+from cubemm.cli.options import positive
+from cubemm.cli.report import collect, print_table
 
 FINITE_TARGET = 1.3
 NON_FINITE_ROW_TARGET = 3
@@ -24,6 +32,9 @@ NON_FINITE_ROW_TARGET = 3
 _ROUNDING_TARGET = 1
 ROUNDINGS = ("int8", *cubemm.FORMATS)
 
+_ROUNDING = "rounding"
+_DENSE = ("bfloat16", "float32")
+_SIDES = range(4 * BLOCK, 8193)
 _EXPERTS, _TOP_K = 4, 2
 _LONGER = 4
 _SECONDS_A_ROUND, _MOST_PAIRS_A_ROUND = 4e-4, 8
@@ -100,17 +111,43 @@ class _Layer:
 
 
 @dataclass(frozen=True)
-class AwkwardGrid:
-    """Every combination of these, with packed and unpacked weights, is one case of each kind."""
+class Awkward(Suite):
+    """Tiny, huge and non-finite values beside ordinary ones, and rounding beside the exact mode."""
 
-    weights: Sequence[str] = ("mxfp4", "mxfp8", "mxint8", "bfloat16", "float32")
-    inputs: Sequence[str] = ("bfloat16", "float32")
+    kinds: Sequence[str] = option(
+        ("*",), f"names or globs, such as 'w-*' or {_ROUNDING}; default: all", nargs="+"
+    )
+    weights: Sequence[str] = some_of(
+        [*WEIGHT_FORMATS, *_DENSE], ["mxfp4", "mxfp8", "mxint8", *_DENSE]
+    )
+    inputs: Sequence[str] = _DENSE
     activations: Sequence[str] = ("exact", "int8")
     tokens: Sequence[int] = (1, 8, 256)
-    side: int = 1024
-    rounds: int = 5
+    side: int = option(1024, "N and K; default: 1024", type=positive)
 
-    def time_kind(self, name: str) -> Iterator[AwkwardResult]:
+    def main(self) -> None:
+        if self.side not in _SIDES:
+            raise ValueError(f"--side is {self.side}; expected {_SIDES[0]} to {_SIDES[-1]}")
+        if self.side % (4 * BLOCK) and set(self.weights) & set(cubemm.GGUF_FORMATS):
+            # GGUF rows are whole blocks, and a layer's down product has a K of a quarter of this.
+            raise ValueError(f"--side is {self.side}; expected a multiple of {4 * BLOCK} for GGUF")
+        if "same" in self.activations and not set(self.weights) <= set(WEIGHT_FORMATS):
+            raise ValueError(
+                "--activations same has dense weights; expected only MX or GGUF ones in --weights"
+            )
+        names = _matching(self.kinds)
+        results = collect_groups([self._time_kind(name) for name in names if name != _ROUNDING])
+        roundings = collect(self._time_roundings()) if _ROUNDING in names else []
+
+        def print_tables() -> None:
+            _print_worst("Time on awkward data over that on ordinary data:", results)
+            _print_worst("Time with rounded activations over that of the exact mode:", roundings)
+
+        self.report(print_tables, awkward=results, roundings=roundings)
+        if wrong := [result for result in results if not (result.share_of_bound or 0) <= 1]:
+            raise ValueError(f"{wrong[0].call} is outside the contract's bound on {wrong[0].kind}")
+
+    def _time_kind(self, name: str) -> Iterator[AwkwardResult]:
         kind = KINDS[name]
         make = _Layer if kind.gate else _Linear
         ordinary_x = self._x()
@@ -129,7 +166,7 @@ class AwkwardGrid:
                     share = _share_of_bound(run(), x, awkward.w, call)
                 yield AwkwardResult(name, call, timing, target, share)
 
-    def time_roundings(self) -> Iterator[AwkwardResult]:
+    def _time_roundings(self) -> Iterator[AwkwardResult]:
         """On ordinary data. An option that rounds should never be slower than not rounding."""
         rows = self._x()
         for weights in self.weights:
@@ -170,3 +207,41 @@ class AwkwardGrid:
         pairs = [(run, baseline)] * (count * self.rounds)
         first = compare(pairs)
         return first if first.ratio <= target else compare(pairs * _LONGER)
+
+
+def _matching(patterns: Sequence[str]) -> list[str]:
+    names = [*KINDS, _ROUNDING]
+    for pattern in patterns:
+        if not fnmatch.filter(names, pattern):
+            raise ValueError(f"--kinds has {pattern}; expected a match in {', '.join(names)}")
+    return [name for name in names if any(fnmatch.fnmatch(name, p) for p in patterns)]
+
+
+def _over_target(result: AwkwardResult) -> float:
+    return result.timing.ratio / result.target
+
+
+def _print_worst(title: str, results: Sequence[AwkwardResult]) -> None:
+    if not results:
+        return
+    kinds: dict[str, list[AwkwardResult]] = {}
+    for result in results:
+        kinds.setdefault(result.kind, []).append(result)
+    print(title)
+    print_table([{"kind": kind} | _summary(cases) for kind, cases in kinds.items()])
+    over = sum(_over_target(result) > 1 for result in results)
+    print(f"{over} of {len(results)} cases are over their target.")
+
+
+def _summary(cases: Sequence[AwkwardResult]) -> dict[str, object]:
+    worst = max(cases, key=_over_target)
+    summary = {
+        "median": f"{median(case.timing.ratio for case in cases):.2f}x",
+        "cases over\ntarget": sum(_over_target(case) > 1 for case in cases),
+        "worst": f"{worst.timing.ratio:.2f}x",
+        "its\ntarget": f"{worst.target:.2f}x",
+        "its call": worst.call,
+    }
+    if shares := [case.share_of_bound for case in cases if case.share_of_bound is not None]:
+        summary["largest error\nover its bound"] = f"{worst_error(shares):.3f}"
+    return summary

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 
-from cubemm import FORMATS, _core
+from cubemm import FORMATS
+from cubemm.bench.tensors import bytes_of
 
-_DENSE_BYTES = {"float32": 4, "int32": 4, "float16": 2, "bfloat16": 2, "int8": 1}
+FLOATS = ("float32", "bfloat16", "float16")
+DENSE_TYPES = (*FLOATS, "int8")
+LAYOUTS = ("NN", "NT", "TN", "TT")
 CONVERSIONS = ("quantize", "pack")
 TOP_K = 4
 """Of a `moe` call."""
-
-
-def bytes_of(kind: str) -> float:
-    """For each element, with its share of an MX scale."""
-    return _core.element_bits(kind) / 8 + 1 / 32 if kind in FORMATS else _DENSE_BYTES[kind]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from cubemm import _core
 from cubemm._arrays import Array
 
 # Types by what holds their elements exactly, with any block scale set aside.
-_SMALL_INTEGERS = {"mxfp4", "mxfp4_e1m2"}
-_INTEGERS = {*_SMALL_INTEGERS, "mxint8", "int8"}
+_SMALL_INTEGERS = {"mxfp4", "mxfp4_e1m2", "gguf_mxfp4"}
+_INTEGERS = {*_SMALL_INTEGERS, "mxint8", "q8_0", "int8"}
 _FIT_BFLOAT16 = {*_INTEGERS, "mxfp8", "mxfp8_e5m2", "bfloat16"}
 
 

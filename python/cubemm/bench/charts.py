@@ -11,8 +11,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from cubemm.bench.calls import CallResult
-from cubemm.bench.processor import describe_processor
 from cubemm.bench.products import ProductResult
+from cubemm.bench.report import describe_processor
 
 _WIN, _LOSS = "#1f6fb4", "#d1342f"
 

@@ -1,6 +1,5 @@
 """How one library's expert projection is timed, and cubemm's own."""
 
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,7 +9,7 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array
 from cubemm._tensor import Weight
-from cubemm.bench.timing import Runner, Timing, seconds_for
+from cubemm.bench.harness import Runner, Timing, seconds_for
 from cubemm.bench.workload import Batch, Layer
 
 
@@ -56,55 +55,25 @@ def _time_case(contender: Contender, case: Case, seeds: Sequence[int]) -> Timing
     return Timing(seconds, batches[-1].relative_error(contender.result(batches[-1])))
 
 
-def _mapped(array: Array) -> Array:
-    with tempfile.TemporaryFile() as file:
-        for part in array:
-            part.tofile(file)
-        file.flush()
-        mapped = np.memmap(file, np.uint8, "r", shape=array.shape)
-    mapped.max()  # maps every page, as a model's first use does
-    return mapped
+class GroupedLinear:
+    """cubemm from NumPy. It allocates a bfloat16 output, or writes float32 to one that exists."""
 
-
-def mapped(w: cubemm.MXTensor) -> cubemm.MXTensor:
-    """A copy in a read-only mapping of a file."""
-    return cubemm.MXTensor(_mapped(w.data), _mapped(w.scales), w.format)
-
-
-class Allocating:
-    """grouped_linear from NumPy, with bfloat16 x and a bfloat16 output that the call allocates."""
-
-    def __init__(self, w: Weight) -> None:
-        self._w = w
-        self._y: Array = None
+    def __init__(self, w: Weight, allocates: bool = False) -> None:
+        self._w, self._allocates = w, allocates
+        self._out = self._y = np.empty((0, 0), np.float32)
 
     def prepare(self, batch: Batch, activations: str | None) -> Runner:
         x = batch.grouped_x()
+        if not self._allocates and len(self._out) < len(x):
+            self._out = np.full((len(x), batch.layer.n), np.nan, np.float32)
+        out = None if self._allocates else self._out[: len(x)]
 
         def call() -> None:
-            self._y = cubemm.grouped_linear(x, self._w, batch.ends, activations=activations)
+            self._y = cubemm.grouped_linear(
+                x, self._w, batch.ends, activations=activations, out=out
+            )
 
         return call
 
     def result(self, batch: Batch) -> Array:
         return self._y
-
-
-class Preallocated:
-    """grouped_linear from NumPy, with bfloat16 x and a preallocated float32 out."""
-
-    def __init__(self, w: Weight) -> None:
-        self._w = w
-        self._out = np.empty((0, 0), np.float32)
-
-    def prepare(self, batch: Batch, activations: str | None) -> Runner:
-        x = batch.grouped_x()
-        if len(self._out) < len(x):
-            self._out = np.full((len(x), batch.layer.n), np.nan, np.float32)
-        out = self.result(batch)
-        return lambda: cubemm.grouped_linear(
-            x, self._w, batch.ends, activations=activations, out=out
-        )
-
-    def result(self, batch: Batch) -> Array:
-        return self._out[: batch.expert_ids.size]

@@ -7,18 +7,9 @@ from typing import Any
 import numpy as np
 
 import cubemm
-from cubemm._arrays import Array, numpy_type
-from cubemm.bench.tensors import aligned_empty
-from cubemm.bench.timing import Runner
-
-
-def stored_as(values: Array, kind: str) -> Any:
-    """In an MX format or a dense type."""
-    if kind in cubemm.FORMATS:
-        return cubemm.quantize(values, kind)
-    stored = aligned_empty(values.shape, numpy_type(kind))
-    stored[...] = values
-    return stored
+from cubemm._arrays import Array
+from cubemm.bench.harness import Runner
+from cubemm.bench.tensors import stored_as
 
 
 def random_weights(rng: np.random.Generator, *shape: int) -> Array:

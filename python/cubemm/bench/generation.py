@@ -7,6 +7,7 @@ import re
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,6 +19,7 @@ from transformers import GptOssConfig, GptOssForCausalLM, Mxfp4Config
 import cubemm.torch
 from cubemm._tensor import BLOCK
 from cubemm.bench.ceilings import Ceilings
+from cubemm.bench.harness import take_turns
 from cubemm.bench.process import PeerProcess
 from cubemm.checkpoint import Checkpoint
 from cubemm.checkpoint._files import SINGLE
@@ -173,14 +175,13 @@ def _compare_speed(
     depth: int,
     options: argparse.Namespace,
 ) -> None:
-    runs: dict[str, list[Generation]] = {name: [] for name in processes}
-    bandwidths = []
-    for seed in range(1 + options.rounds):  # the first warms up
-        bandwidths.append(Ceilings.sample().bandwidth)
-        for name, process in processes.items():
-            run = process.call(_generate, depth, options.prompt, options.new_tokens, seed)
-            runs[name] += [run] if seed else []
-    limit = _bytes_per_token(checkpoint, depth) / median(bandwidths)
+    task = _generate, depth, options.prompt, options.new_tokens
+    turns = {name: partial(process.call, *task) for name, process in processes.items()}
+    samples: list[Ceilings] = []
+    timed = take_turns(turns, range(1 + options.rounds), samples=samples)
+    runs = {name: own[1:] for name, own in timed.items()}  # the first round warms up
+    bandwidth = Ceilings.median_of(samples).bandwidth
+    limit = _bytes_per_token(checkpoint, depth) / bandwidth
     rows = []
     for name, own in runs.items():
         row = {"contender": name}
@@ -190,7 +191,7 @@ def _compare_speed(
         row["decode share\nof bandwidth"] = f"{limit / median(run.decode for run in own):.0%}"
         row["logits against\nthe last row"] = f"{_distance(own, runs[options.contenders[-1]]):.1e}"
         rows.append(row)
-    print(f"{depth} layers; memory reads at {median(bandwidths) / 1e9:.1f} GB/s")
+    print(f"{depth} layers; memory reads at {bandwidth / 1e9:.1f} GB/s")
     print_table(rows)
 
 

@@ -1,4 +1,4 @@
-"""Checks sampled tokens of an MX layer of experts, and of its two products, against float64."""
+"""Checks sampled tokens of a quantised MoE layer, and of its two products, against float64."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import cubemm
 from cubemm._arrays import Array
 from cubemm.bench import reference
 from cubemm.bench.experts import Experts, Tokens
-from cubemm.bench.timing import worst_error
+from cubemm.bench.harness import worst_error
 
 _TOKEN_STEP = 16
 # The float32 and float64 sums may round a value between the products to neighbouring steps. The

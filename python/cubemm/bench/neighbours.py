@@ -3,9 +3,7 @@
 import argparse
 import functools
 import importlib.util
-import itertools
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
@@ -16,9 +14,9 @@ from torch import Tensor
 import cubemm
 from cubemm._tensor import BLOCK
 from cubemm.bench import reference
+from cubemm.bench.harness import Runner, median_ratio, seconds_for, take_turns
 from cubemm.bench.process import PeerProcess
-from cubemm.bench.processor import describe_processor
-from cubemm.bench.timing import median_ratio, seconds_for
+from cubemm.bench.report import describe_processor
 from cubemm.bench.workload import MODELS
 from cubemm.cli.options import token_count
 from cubemm.cli.report import print_table
@@ -104,8 +102,7 @@ def _first_output(weights: list[tuple[Tensor, Tensor]], tokens: int, seed: int) 
             reference.exact(cubemm.MXTensor(data[expert].numpy(), scales[expert].numpy(), "mxfp4"))
             for data, scales in weights
         )
-        sums = np.einsum("nk,k", np.concatenate([gate, up]), x.double().numpy())
-        y += share * np.einsum("nk,k", down, reference.gated(sums))
+        y += share * reference.expert_output(x.double().numpy(), np.concatenate([gate, up]), down)
     return y
 
 
@@ -118,19 +115,24 @@ def beside_kt_kernel(token_counts: list[int]) -> list[dict[str, object]]:
         ours.call(cubemm.set_num_threads, workers)
         sides = {"cubemm": (ours, _cubemm), "kt-kernel": (theirs, kt_kernel)}
         for tokens in token_counts:
-            seconds: dict[str, list[float]] = {name: [] for name in sides}
-            outputs = {}
-            for seed, (name, (process, make)) in itertools.product(range(_ROUNDS), sides.items()):
-                time, outputs[name] = process.call(_time_layer, make, tokens, seed)
-                seconds[name].append(time)
-            expected = _first_output(weights, tokens, _ROUNDS - 1)
+            turns = {
+                name: functools.partial(process.call, _time_layer, make, tokens)
+                for name, (process, make) in sides.items()
+            }
             row: dict[str, object] = {"tokens": tokens, "workers each": workers}
-            for name, y in outputs.items():
+            timed, seconds = take_turns(turns, range(_ROUNDS)), {}
+            expected = _first_output(weights, tokens, _ROUNDS - 1)
+            for name, rounds in timed.items():
+                seconds[name], outputs = zip(*rounds, strict=True)
                 row[f"{name} ms"] = f"{median(seconds[name]) * 1e3:.2f}"
-                row[f"{name} error"] = f"{math.dist(y, expected) / math.hypot(*expected):.0e}"
+                row[f"{name} error"] = f"{reference.relative_error(outputs[-1], expected):.0e}"
             ratio = median_ratio(seconds["kt-kernel"], seconds["cubemm"])
             rows.append(row | {"its time over ours": f"{ratio:.2f}x"})
     return rows
+
+
+def _time_one_of(calls: Sequence[Runner], index: int) -> float:
+    return seconds_for(calls[index])
 
 
 def in_turn_with_pytorch(tokens: int) -> dict[str, object]:
@@ -153,9 +155,9 @@ def in_turn_with_pytorch(tokens: int) -> dict[str, object]:
             times.setdefault(f"{name} alone", []).extend(map(seconds_for, calls))
             times.setdefault(f"{name} in turn", [])
         dense.max()  # evicts what the calls above left in the cache
-        for pair in zip(*sides.values(), strict=True):
-            for name, call in zip(sides, pair, strict=True):
-                times[f"{name} in turn"].append(seconds_for(call))
+        turns = {name: functools.partial(_time_one_of, calls) for name, calls in sides.items()}
+        for name, seconds in take_turns(turns, range(len(batches))).items():
+            times[f"{name} in turn"] += seconds
     return {"tokens": tokens} | {
         f"{name} ms": f"{median(s) * 1e3:.3f}" for name, s in times.items()
     }

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array, numpy_type
 from cubemm.bench.call import TOP_K, Call
-from cubemm.bench.reference import exact, gated
-from cubemm.bench.tensors import aligned_empty, as_array
+from cubemm.bench.reference import exact, expert_output, relative_error
+from cubemm.bench.tensors import WEIGHT_FORMATS, aligned_empty, as_array, stored_as
 
 _BEYOND_THE_CACHES = 192 << 20
 _PERIOD = 32 * 8191  # of the random values: whole MX blocks, and no multiple of a row's length
@@ -24,6 +25,8 @@ def _period(kind: str, seed: int) -> tuple[Array, ...]:
     if kind in cubemm.FORMATS:
         quantized = cubemm.quantize(values / 16, kind)
         return quantized.data, quantized.scales
+    if kind in cubemm.GGUF_FORMATS:
+        return (stored_as(values / 16, kind).data,)
     return (
         (values * 32).clip(-127, 127).astype(kind)
         if kind == "int8"
@@ -44,10 +47,12 @@ def _filled(role: str, kind: str, period: Array, shape: tuple[int, ...]) -> Arra
 
 def _random(role: str, kind: str, *shape: int) -> Any:
     periods = _period(kind, seed=ord(role[0]))
-    if kind not in cubemm.FORMATS:
+    if kind not in WEIGHT_FORMATS:
         return _filled(role, kind, periods[0], shape)
     *leading, k = shape
     data = _filled(role, kind, periods[0], (*leading, -(-k * len(periods[0]) // _PERIOD)))
+    if kind in cubemm.GGUF_FORMATS:
+        return cubemm.GGUFTensor(data, kind)
     scales = _filled(f"{role} scales", kind, periods[1], (*leading, -(-k // 32)))
     return cubemm.MXTensor(data, scales, kind, k)
 
@@ -106,8 +111,34 @@ class Operands:
             self.x = matrices("x", call.x, call.layout[0] == "T", *stack, m, k)
             self.weights = matrices("w", kind, call.layout[1] == "N", copies, *stack, n, k)
 
+    def runner(self, copy: int, convert: Callable[[Any], Any]) -> partial[Any]:
+        """cubemm's call on one of the weights, with each operand passed through `convert`."""
+        call = self.call
+        x, w = convert(self.x), convert(self.weights[copy])
+        if call.packed:
+            w = cubemm.pack(w)
+        match call.operation:
+            case "quantize":
+                return partial(cubemm.quantize, w, call.w)
+            case "pack":
+                return partial(cubemm.pack, w)
+            case "matmul":
+                return partial(cubemm.matmul, x, w.swapaxes(-1, -2))
+            case "grouped_matmul":
+                return partial(cubemm.grouped_matmul, x, w.T, convert(self.ends))
+            case "linear":
+                return partial(cubemm.linear, x, w, activations=call.activations)
+            case "grouped_linear":
+                ends = convert(self.ends)
+                return partial(cubemm.grouped_linear, x, w, ends, activations=call.activations)
+        down = convert(self.down[copy])
+        layer = cubemm.MoE(
+            w, cubemm.pack(down) if call.packed else down, activations=call.activations
+        )
+        return partial(layer, x, convert(self.expert_ids), convert(self.expert_weights))
+
     def relative_error(self, result: Any, copy: int) -> float:
-        """The norm of the error over that of the result, on sampled rows."""
+        """Against float64, on sampled rows."""
         rng = np.random.default_rng(2)
         sample: Callable[..., tuple[Array, Array]] = {
             "moe": self._sample_moe,
@@ -115,8 +146,9 @@ class Operands:
             "pack": self._sample_conversion,
         }.get(self.call.operation, self._sample_product)
         samples = 1 if self.call.operation == "moe" else 4
-        got, expected = np.hstack([sample(as_array(result), copy, rng) for _ in range(samples)])
-        return math.dist(got, expected) / (math.hypot(*expected) or 1)
+        return relative_error(
+            *np.hstack([sample(as_array(result), copy, rng) for _ in range(samples)])
+        )
 
     def _sample_product(self, result: Array, copy: int, rng: Any) -> tuple[Array, Array]:
         call, w = self.call, self.weights[copy]
@@ -137,8 +169,8 @@ class Operands:
         token, columns = rng.integers(self.call.m), rng.integers(self.call.k, size=32)
         expected = np.zeros(len(columns))
         for expert, weight in zip(self.expert_ids[token], self.expert_weights[token], strict=True):
-            both = np.einsum("nk,k", exact(self.weights[copy, expert]), exact(self.x[token]))
-            expected += weight * (exact(self.down[copy, expert, columns]) * gated(both)).sum(axis=1)
+            operands = self.x[token], self.weights[copy, expert], self.down[copy, expert, columns]
+            expected += weight * expert_output(*map(exact, operands))
         return exact(result[token, columns]), expected
 
     def _sample_conversion(self, result: Any, copy: int, rng: Any) -> tuple[Array, Array]:

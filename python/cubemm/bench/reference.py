@@ -1,5 +1,6 @@
 """The float64 results that the benchmarks check against, as docs/contract.md defines them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,8 @@ _LEAST_NORMAL = 2.0**-126
 
 
 def exact(values: Any) -> Array:
-    dense = values.dequantize() if isinstance(values, cubemm.MXTensor) else values
-    return dense.astype(np.float64)
+    is_quantised = isinstance(values, cubemm.MXTensor | cubemm.GGUFTensor)
+    return (values.dequantize() if is_quantised else values).astype(np.float64)
 
 
 def rounded(x: Array, activations: str | None) -> Array:
@@ -38,6 +39,11 @@ def subnormal_terms(x: Array, w: Array) -> Array:
     return np.where(abs(x) < _LEAST_NORMAL, abs(x), 0) @ abs(w).T
 
 
+def relative_error(y: Array, expected: Array) -> float:
+    """The norm of the error over that of the result, for two vectors."""
+    return math.dist(y, expected) / (math.hypot(*expected) or 1)
+
+
 def share_of_bound(y: Array, expected: Array, bound: Array) -> float:
     """The largest error over its bound. Where the result is not finite, `y` must not be either."""
     finite = np.isfinite(expected)
@@ -54,3 +60,8 @@ def gated(sums: Array, activation: str = "swiglu", limit: float | None = None) -
         (gate, up), slope, offset, limit = np.split(sums, 2, axis=-1), 1, 0, limit or np.inf
     gate, up = np.minimum(gate, limit), up.clip(-limit, limit)
     return gate * (up + offset) / (1 + np.exp(np.minimum(-slope * gate, 700)))
+
+
+def expert_output(x: Array, gate_up: Array, down: Array) -> Array:
+    """One token through one SwiGLU expert. einsum starts no BLAS threads, which would spin."""
+    return np.einsum("nk,k", down, gated(np.einsum("nk,k", gate_up, x)))

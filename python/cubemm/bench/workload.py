@@ -3,12 +3,14 @@
 import functools
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-import cubemm
 from cubemm._arrays import Array, numpy_type
+from cubemm.bench import reference
+from cubemm.bench.tensors import bytes_of, map_arrays, stored_as
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,13 @@ MODELS = {
 }
 PROJECTIONS = ("gate_up", "down")
 ROUTINGS = ("even", "skewed")
+TOKEN_COUNTS = (1, 8, 32, 128, 512, 2048)
 
 
 def rounding_for(mode: str, format: str) -> str | None:
     """`mode` is "exact", "same" for the weights' format, or what `activations=` takes."""
-    return {"exact": None, "same": format}.get(mode, mode)
+    same = {"q8_0": "int8", "gguf_mxfp4": "mxfp4"}.get(format, format)  # GGUF is for weights only
+    return {"exact": None, "same": same}.get(mode, mode)
 
 
 @dataclass(frozen=True)
@@ -46,34 +50,34 @@ class Layer:
     format: str
 
     @classmethod
-    def of(cls, model_name: str, projection: str, format: str, max_bytes: float | None) -> "Layer":
-        """Drops experts until the weights fit `max_bytes`: by default, a third of the memory."""
+    def of(cls, model_name: str, projection: str, format: str, max_mib: int | None) -> "Layer":
+        """Drops experts until the weights fit `max_mib`: by default, a third of the memory."""
         model = MODELS[model_name]
         n, k = model.hidden, model.intermediate
         if projection == "gate_up":
             n, k = 2 * model.intermediate, model.hidden
-        max_bytes = max_bytes or os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 3
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        max_bytes = max_mib * 2**20 if max_mib else memory / 3
         fitting = int(max_bytes // cls(1, n, k, 1, format).expert_bytes)
         return cls(max(model.top_k, min(model.experts, fitting)), n, k, model.top_k, format)
 
     @property
     def expert_bytes(self) -> int:
-        return self.n * cubemm.quantize(np.zeros(self.k, np.float32), self.format).nbytes
+        return round(self.n * self.k * bytes_of(self.format))
 
     @functools.lru_cache(maxsize=1)  # noqa: B019
-    def rows(self) -> cubemm.MXTensor:
+    def rows(self) -> Any:
         """Normal weights. Expert e starts at row e, so all differ and few need generating."""
         shape = (self.n + self.experts - 1, self.k)
         values = np.random.default_rng(0).standard_normal(shape, np.float32)
-        return cubemm.quantize(values / 50, self.format)
+        return stored_as(values / 50, self.format)
 
     def by_expert(self, rows: Array) -> Array:
         """An overlapping view of `rows` as [experts, n, ...]. Copy it before timing."""
         return sliding_window_view(rows, self.n, axis=0).transpose(0, 2, 1)
 
-    def weights(self) -> cubemm.MXTensor:
-        rows = self.rows()
-        return cubemm.MXTensor(self.by_expert(rows.data), self.by_expert(rows.scales), self.format)
+    def weights(self) -> Any:
+        return map_arrays(self.rows(), self.by_expert)
 
 
 @functools.lru_cache(maxsize=1)
@@ -113,15 +117,13 @@ class Batch:
         return active * self.layer.expert_bytes + int(self.expert_ids.size) * row_bytes
 
     def relative_error(self, grouped_y: Array) -> float:
-        """The norm of the error against float64 over that of the result, on sampled outputs."""
+        """Against float64, on sampled outputs."""
         rng = np.random.default_rng(2)
-        error = norm = 0.0
+        samples = []
         for row in rng.integers(len(grouped_y), size=16):
             slot = self.slots_by_expert[row]
             columns = rng.integers(self.layer.n, size=64)
-            weights = self.layer.rows()[columns + self.expert_ids.flat[slot]].dequantize()
-            x = self.x[slot // self.layer.top_k]
-            exact = (weights * x.astype(np.float64)).sum(axis=1)
-            error += np.square(grouped_y[row, columns].astype(np.float64) - exact).sum()
-            norm += np.square(exact).sum()
-        return float(np.sqrt(error / norm))
+            w = reference.exact(self.layer.rows()[columns + self.expert_ids.flat[slot]])
+            x = reference.exact(self.x[slot // self.layer.top_k])
+            samples.append((reference.exact(grouped_y[row, columns]), (w * x).sum(axis=1)))
+        return reference.relative_error(*np.hstack(samples))

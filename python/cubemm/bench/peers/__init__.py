@@ -11,9 +11,10 @@ from typing import Any
 
 import cubemm
 from cubemm.bench.contender import Case, Contender, Timer, time_forms
-from cubemm.bench.peers.ggml_library import find_library
+from cubemm.bench.harness import Timing
+from cubemm.bench.peers.ggml_library import GGML_TYPES, find_library
 from cubemm.bench.process import PeerProcess
-from cubemm.bench.timing import Timing
+from cubemm.bench.tensors import WEIGHT_FORMATS
 from cubemm.bench.workload import Layer
 
 PACKAGES = {"torch": "torch", "llama.cpp": "llama_cpp", "ik_llama.cpp": "ik_llama_cpp"}
@@ -36,20 +37,20 @@ class Peer:
 
     @classmethod
     def ggml(cls, name: str, path: Path) -> "Peer":
-        return cls(name, "ggml", ["mxfp4"], allocates=False, arguments=(find_library(path),))
+        return cls(name, "ggml", [*GGML_TYPES], allocates=False, arguments=(find_library(path),))
 
     @classmethod
     def installed(cls, name: str) -> "Peer":
         if name == "torch":
-            return cls(name, "pytorch", cubemm.FORMATS, allocates=True)
+            return cls(name, "pytorch", WEIGHT_FORMATS, allocates=True)
         spec: Any = importlib.util.find_spec(PACKAGES[name])
         return cls.ggml(name, Path(spec.origin).parent)
 
-    def describe(self) -> str:
-        """Which build it is, in its own words."""
+    def describe(self, formats: Sequence[str]) -> str:
+        """Which build it is, in its own words, and how it holds weights of these formats."""
         with PeerProcess() as process:
             try:
-                return str(process.call(_call_module, self, "describe"))
+                return str(process.call(_call_module, self, "describe", formats))
             except BrokenExecutor:
                 raise ValueError(f"{self.name} crashed; expected a build for this CPU") from None
 

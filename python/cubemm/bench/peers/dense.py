@@ -11,8 +11,8 @@ import numpy as np
 import cubemm
 from cubemm._arrays import Array
 from cubemm.bench.call import Call
+from cubemm.bench.harness import Runner
 from cubemm.bench.tensors import as_tensor
-from cubemm.bench.timing import Runner
 
 _MOST_K_EXACT_IN_FLOAT32 = 2**24 // 128**2
 
@@ -69,3 +69,4 @@ DENSE_PEERS = {
         _through_float32,
     ),
 }
+DENSE_PACKAGES = sorted({peer.package for peer in DENSE_PEERS.values()})

@@ -1,6 +1,7 @@
 """ggml_mul_mat_id, from any build of llama.cpp or ik_llama.cpp."""
 
 import ctypes
+from collections.abc import Sequence
 from ctypes import c_bool, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from cubemm._arrays import Array
 from cubemm.bench.contender import Contender
-from cubemm.bench.peers.ggml_library import MXFP4, Library
-from cubemm.bench.timing import Runner
+from cubemm.bench.harness import Runner
+from cubemm.bench.peers.ggml_library import GGML_TYPES, Library
+from cubemm.bench.tensors import gguf_blocks
 from cubemm.bench.workload import Batch, Layer
 
 _F32, _I32 = 0, 26
@@ -20,11 +22,8 @@ class _InitParams(ctypes.Structure):
 
 
 def _gguf_weights(layer: Layer) -> Array:
-    """17-byte blocks: the scale, then element j below element j + 16."""
     rows = layer.rows()
-    codes = np.stack([rows.data & 15, rows.data >> 4], -1).reshape(len(rows), -1, 2, 16)
-    blocks = np.concatenate([rows.scales[..., None], codes[:, :, 0] | codes[:, :, 1] << 4], -1)
-    return layer.by_expert(blocks.reshape(len(rows), -1)).copy()
+    return layer.by_expert(gguf_blocks(rows) if layer.format == "mxfp4" else rows.data).copy()
 
 
 class _MulMatId:
@@ -46,7 +45,7 @@ class _MulMatId:
             self.load_as_stored()
             self._call("iqk_repack_tensor", self._w)
             new_type = ctypes.cast(self._w, ctypes.POINTER(c_int)).contents  # its first field
-            return new_type.value != MXFP4
+            return new_type.value != GGML_TYPES[self._layer.format]
         registry = self._call("ggml_backend_cpu_reg")
         device = self._call("ggml_backend_reg_dev_get", registry, c_size_t(0))
         memory = self._repacking_memory(registry, device)
@@ -71,7 +70,7 @@ class _MulMatId:
 
     def _allocate_weights(self, memory: c_void_p) -> None:
         context, layer = self._context(), self._layer
-        self._w = self._tensor(context, MXFP4, layer.experts, layer.n, layer.k)
+        self._w = self._tensor(context, GGML_TYPES[layer.format], layer.experts, layer.n, layer.k)
         self._call("ggml_backend_alloc_ctx_tensors_from_buft", context, memory)
 
     def _context(self) -> c_void_p:
@@ -125,6 +124,10 @@ def contenders(layer: Layer, threads: int, file: Path) -> dict[str, Contender]:
     return {"as stored": stored} | ({"repacked": repacked} if repacked.load_repacked() else {})
 
 
-def describe(file: Path) -> str:
-    repacks = "repacked" in contenders(Layer(2, 256, 256, 1, "mxfp4"), 1, file)
-    return f"{Library(file).describe()}; {'repacks' if repacks else 'cannot repack'} MXFP4"
+def describe(formats: Sequence[str], file: Path) -> str:
+    notes = [Library(file).describe()]
+    for format in formats:
+        repacks = "repacked" in contenders(Layer(2, 256, 256, 1, format), 1, file)
+        name = format.removeprefix("gguf_").upper()
+        notes.append(f"{'repacks' if repacks else 'cannot repack'} {name}")
+    return "; ".join(dict.fromkeys(notes))

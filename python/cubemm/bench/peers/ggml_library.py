@@ -5,7 +5,9 @@ from ctypes import c_char_p, c_int, c_void_p
 from pathlib import Path
 from typing import Any
 
-MXFP4 = 39
+_MXFP4 = 39
+GGML_TYPES = {"mxfp4": _MXFP4, "gguf_mxfp4": _MXFP4, "q8_0": 8}
+"""The value of ggml's type enum for each weight format that it shares with cubemm."""
 
 # Where CMake, an installation and the Python packages put the libraries.
 _FOLDERS = (".", "bin", "ggml/src", "lib", "lib64")
@@ -34,7 +36,7 @@ class Library:
         self.is_ik = hasattr(self._library, "iqk_repack_tensor")
         if not self.is_ik and not hasattr(self._library, "ggml_backend_cpu_reg"):
             raise ValueError(f"{file} has no ggml CPU code; expected llama.cpp's or ik_llama.cpp's")
-        if self.text("ggml_type_name", c_int(MXFP4)) != "mxfp4":
+        if self.text("ggml_type_name", c_int(_MXFP4)) != "mxfp4":
             raise ValueError(f"{file} has no MXFP4; expected a newer build")
 
     def value(self, returns: Any, name: str, *arguments: Any) -> Any:

@@ -1,12 +1,14 @@
 """PyTorch's grouped_mm, on the weights widened to bfloat16."""
 
+from collections.abc import Sequence
+
 import ml_dtypes
 import torch
 
 from cubemm._arrays import Array
 from cubemm.bench.contender import Contender
+from cubemm.bench.harness import Runner
 from cubemm.bench.tensors import as_tensor
-from cubemm.bench.timing import Runner
 from cubemm.bench.workload import Batch, Layer
 
 
@@ -34,5 +36,5 @@ def contenders(layer: Layer, threads: int) -> dict[str, Contender]:
     return {"bfloat16": _GroupedMm(layer, threads)}
 
 
-def describe() -> str:
+def describe(formats: Sequence[str]) -> str:
     return f"PyTorch {torch.__version__} grouped_mm on bfloat16 weights"
