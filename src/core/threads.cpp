@@ -76,7 +76,8 @@ int num_threads() { return Threads().count(); }
 Threads::Threads(Executor* executor, int count)
     : executor_(executor != nullptr ? executor : host_executor.load()), count_(count) {
   check_thread_count(count);
-  if (count == 0) count_ = std::max(1, executor_ ? executor_->concurrency() : openmp_threads());
+  if (count == 0)
+    count_ = std::max(1, executor_ != nullptr ? executor_->concurrency() : openmp_threads());
 }
 
 int Threads::count() const { return is_one_of_several ? 1 : count_; }
