@@ -22,7 +22,7 @@ void check_view(std::string_view name, const ConstView& view) {
 }
 
 void check_packed(std::string_view name, const Operand& operand) {
-  const auto [first, total] = operand.packed.value_or(PackedRows{});
+  const auto [first, total, bytes] = operand.packed.value_or(PackedRows{});
   if (first < 0 || first > total - operand.rows()) {
     fail(name, " is rows ", first, " to ", first + operand.rows(), " of packed weights; expected ",
          "some of their ", total);

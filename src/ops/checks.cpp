@@ -57,15 +57,22 @@ void check_activation_operand(const Operand& x) {
   check_unpacked("x", x);
 }
 
+void check_count(std::string_view name, int64_t entries, int64_t groups) {
+  if (entries == groups) return;
+  fail(name, " has ", entries, " entries; expected ", groups, ", one for each group");
+}
+
+void check_scatter_count(int64_t entries, int64_t m) {
+  if (entries == m) return;
+  fail("scatter has ", entries, " entries; expected ", m, ", one for each row of the product");
+}
+
 std::vector<int32_t> checked_gather(std::span<const int64_t> gather, int64_t rows) {
   return checked_rows("gather", gather, rows, "x");
 }
 
 std::vector<int32_t> checked_scatter(std::span<const int64_t> scatter, int64_t m, int64_t rows) {
-  if (std::ssize(scatter) != m) {
-    fail("scatter has ", scatter.size(), " entries; expected ", m,
-         ", one for each row of the product");
-  }
+  check_scatter_count(std::ssize(scatter), m);
   std::vector<int32_t> checked = checked_rows("scatter", scatter, rows, "out");
   std::vector<bool> is_taken(m == 0 ? 0 : std::ranges::max(scatter) + 1);
   for (int64_t i = 0; i < m; is_taken[scatter[i++]] = true) {
@@ -77,9 +84,7 @@ std::vector<int32_t> checked_scatter(std::span<const int64_t> scatter, int64_t m
 
 void check_ends(std::span<const int64_t> ends, int64_t groups, int64_t extent,
                 std::string_view along) {
-  if (std::ssize(ends) != groups) {
-    fail("offs has ", ends.size(), " entries; expected ", groups, ", one for each group");
-  }
+  check_count("offs", std::ssize(ends), groups);
   int64_t previous = 0;
   for (size_t group = 0; group < ends.size(); previous = ends[group++]) {
     if (ends[group] < previous || ends[group] > extent) {
@@ -104,6 +109,28 @@ void check_output(std::string_view name, const View& out, int64_t groups, int64_
     fail(name, " has strides of ", strides_text(out, outer),
          " bytes; expected strides that keep its elements apart");
   }
+}
+
+void check_unpack(const Operand& packed, const View& elements, const View& scales) {
+  if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
+  check_operand("w", packed);
+  if (elements.type != packed.type()) {
+    fail<TypeError>("elements is ", name_of(elements.type), "; expected ", name_of(packed.type()));
+  }
+  check_shape("elements", elements, packed.groups(), packed.rows(), packed.k());
+  check_operand("elements", {elements, scales});
+  check_contiguous_rows("elements", elements);
+  check_apart("elements", extent_of(elements), packed);
+  if (is_mx(packed.type())) {
+    check_contiguous_rows("scales", scales);
+    check_apart("scales", extent_of(scales), packed);
+    check_apart("scales", extent_of(scales), elements);
+  }
+}
+
+void check_packed_memory(std::span<const uint8_t> memory, int64_t bytes) {
+  if (std::ssize(memory) >= bytes) return;
+  fail("memory has ", memory.size(), " bytes; expected at least ", bytes, ", as packed_bytes says");
 }
 
 void check_contiguous_rows(std::string_view name, const View& out) {

@@ -245,32 +245,7 @@ class Batch {
   View sums_;     // [tokens, H], or the memory for its column tiles
 };
 
-ConstView bias_of(const std::optional<ConstView>& all, int64_t expert, int64_t col, int64_t cols) {
-  return all ? all->slice(expert, col, 1, cols) : ConstView{};
-}
-
 }  // namespace
-
-Product Experts::gate_up_product(int64_t expert, const Operand& x, const View& inner) const {
-  const MoeOptions& options = layer.options_;
-  const int64_t rows = inner.cols * layer.gate_.rows_per_output();
-  const Operand first = layer.first_[expert];
-  const auto& first_bias = layer.up_ ? options.gate_bias : options.gate_up_bias;
-  Product product{
-      x, first.slice_rows(0, rows), bias_of(first_bias, expert, 0, rows), inner, {}, layer.gate_};
-  if (layer.up_) {
-    product.up = {(*layer.up_)[expert], bias_of(options.up_bias, expert, 0, rows)};
-  } else if (first.rows() > rows) {
-    product.up = {first.slice_rows(rows, rows), bias_of(first_bias, expert, rows, rows)};
-  }
-  return product;
-}
-
-Product Experts::down_product(int64_t expert, const Operand& inner, int64_t col,
-                              const View& out) const {
-  return {inner, layer.down_[expert].slice_rows(col, out.cols),
-          bias_of(layer.options_.down_bias, expert, col, out.cols), out};
-}
 
 int64_t bytes_per_token(const Experts& experts, int64_t hidden, int64_t top_k) {
   constexpr int64_t kSlotBytes = 16;

@@ -2,24 +2,9 @@
 #pragma once
 
 #include "cpu/machine.hpp"
-#include "cubemm/core/product.hpp"
-#include "cubemm/ops/moe.hpp"
+#include "ops/experts.hpp"
 
 namespace cubemm {
-
-/// A layer's weights, as the products that they take part in.
-struct Experts {
-  const MoE& layer;
-
-  int64_t count() const { return layer.down_.size(); }
-  int64_t intermediate_size() const { return layer.down_.parts().front().k(); }
-  std::optional<DType> activations() const { return layer.options_.activations; }
-
-  /// From x to the gated inner values.
-  Product gate_up_product(int64_t expert, const Operand& x, const View& inner) const;
-  /// From those to the columns of the output that start at `col`.
-  Product down_product(int64_t expert, const Operand& inner, int64_t col, const View& out) const;
-};
 
 struct Tokens {
   Operand x;                     // [T, H]

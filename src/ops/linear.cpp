@@ -5,6 +5,7 @@
 #include "cubemm/core/limits.hpp"
 #include "ops/checks.hpp"
 #include "ops/dense_batch.hpp"
+#include "ops/group_weights.hpp"
 #include "ops/grouped_call.hpp"
 #include "ops/overlap.hpp"
 
@@ -12,65 +13,23 @@ namespace cubemm {
 
 namespace {
 
-constexpr OperandNames kNames{"x", "w", "out"};
-
-void check_weights(const Operand& w, int64_t groups, int64_t n, int64_t k) {
-  check_operand("w", w);
-  check_shape("w", w.elements, groups, n, k);
-}
-
-/// The shapes of everything but the weights, which are [groups, n, k].
-void check_product(const Operand& x, const View& out, int64_t out_rows,
-                   const std::optional<ConstView>& bias, int64_t groups, int64_t n, int64_t k) {
-  check_activation_operand(x);
-  check_shape("x", x.elements, 1, x.rows(), k);
-  check_output("out", out, 1, out_rows, n);
-  if (bias) check_shape("bias", *bias, 1, groups, n);
-}
-
 Product checked_product(const LinearGroup& group, std::optional<DType> activations) {
   const auto& [x, w, out, bias, epilogue] = group;
   check_weights(w, 1, w.rows(), w.k());
   check_product(x, out, x.rows(), bias, 1, w.rows(), w.k());
   const Product product{x, w, bias.value_or(ConstView{}), out, epilogue};
-  check_types(kNames, product, activations);
+  check_types(kLinearNames, product, activations);
   check_fits_int32(product);
   return product;
 }
-
-/// The weights of a grouped call, [count, n, k].
-struct GroupWeights {
-  GroupWeights(const Operand& stack, const Operand& /*x*/, const View& /*out*/)
-      : stored(&stack, 1), count(stack.groups()), n(stack.rows()), k(stack.k()) {
-    check_weights(stack, count, n, k);
-  }
-  GroupWeights(std::span<const Operand> list, const Operand& x, const View& out)
-      : stored(list), count(std::ssize(list)), n(out.cols), k(x.k()) {
-    for (size_t group = 0; group < list.size(); ++group) {
-      in_group(group, [&] { check_weights(list[group], 1, n, k); });
-    }
-  }
-
-  Operand operator[](int64_t group) const {
-    return stored.size() == 1 ? stored[0].group(group) : stored[group];
-  }
-
-  std::span<const Operand> stored;  // one stack, or each group's own
-  int64_t count;
-  int64_t n;
-  int64_t k;
-};
 
 /// Checks a grouped call, and fills `call` with a product for each group that has rows.
 void prepare(GroupedCall& call, const Operand& x, const GroupWeights& w,
              std::span<const int64_t> ends, const View& out, const LinearOptions& options) {
   const int64_t m = options.gather ? std::ssize(*options.gather) : x.rows();
-  check_product(x, out, options.scatter ? out.rows : m, options.bias, w.count, w.n, w.k);
+  w.check_call(x, out, options.scatter ? out.rows : m, options.bias, options.epilogue,
+               options.activations);
   const ConstView bias = options.bias.value_or(ConstView{});
-  // With no weights at all, x stands in for their type.
-  for (const Operand& part : w.stored.empty() ? std::span(&x, 1) : w.stored) {
-    check_types(kNames, {x, part, bias, out, options.epilogue}, options.activations);
-  }
   if (options.gather) call.gathered_rows = checked_gather(*options.gather, x.rows());
   if (options.scatter) call.scattered_rows = checked_scatter(*options.scatter, m, out.rows);
   check_ends(ends, w.count, m, options.gather ? "the entries of gather" : "the rows of x");

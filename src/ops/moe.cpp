@@ -135,48 +135,18 @@ MoE::MoE(ExpertWeights gate, ExpertWeights up, ExpertWeights down, const MoeOpti
 void MoE::operator()(const Operand& x, std::span<const int64_t> expert_ids,
                      const ConstView& expert_weights, const View& out,
                      const Context& context) const {
-  const int64_t tokens = x.rows();
+  const Experts experts{*this};
+  experts.check_call(x, std::ssize(expert_ids), expert_weights, out);
   const int64_t top_k = expert_weights.cols;
-  check_activation_operand(x);
-  if (!is_mx(x.type())) check_float("x", x.elements);
-  check_shape("x", x.elements, 1, tokens, hidden_size());
-  check_float("expert_weights", expert_weights);
-  check_shape("expert_weights", expert_weights, 1, tokens, top_k);
-  if (top_k > kMaxK) fail("each token has ", top_k, " experts; expected at most ", kMaxK);
-  check_float("out", out);
-  check_output("out", out, 1, tokens, hidden_size());
-  if (std::ssize(expert_ids) != tokens * top_k) {
-    fail("expert_ids has ", expert_ids.size(), " entries; expected ", tokens, " x ", top_k);
-  }
   if (const auto id = std::ranges::find_if(expert_ids, [](int64_t value) { return value < 0; });
       id != expert_ids.end()) {
     const int64_t slot = id - expert_ids.begin();
     fail("expert_ids[", slot / top_k, ", ", slot % top_k, "] is ", *id,
          "; expected 0 or more, where ", first_.size(), " or more skips the slot");
   }
-
-  const Extent written = extent_of(out);
-  const auto is_read = [&](const Operand& input) { return overlaps(input, written); };
-  // Of a list, only the chosen experts are looked at, so that a call's cost ignores the others.
-  const auto is_read_in = [&](const ExpertWeights& weights) {
-    const std::span<const Operand> parts = weights.parts();
-    if (parts.size() == 1) return is_read(parts.front());
-    return std::ranges::any_of(
-        expert_ids, [&](int64_t id) { return id < weights.size() && is_read(parts[id]); });
-  };
-  const auto is_read_bias = [&](const std::optional<ConstView>& bias) {
-    return bias && is_read(*bias);
-  };
-  if ((is_read(x) && x.elements != ConstView(out)) || is_read(expert_weights) ||
-      is_read(view(expert_ids.data(), DType::kInt8, 1, 1,
-                   static_cast<int64_t>(expert_ids.size_bytes()))) ||
-      is_read_bias(options_.gate_up_bias) || is_read_bias(options_.gate_bias) ||
-      is_read_bias(options_.up_bias) || is_read_bias(options_.down_bias) || is_read_in(first_) ||
-      (up_ && is_read_in(*up_)) || is_read_in(down_)) {
-    fail("out overlaps an input; expected memory of its own, or exactly that of x");
-  }
+  experts.check_out_apart(x, extent_of(std::as_bytes(expert_ids)), expert_weights, out, expert_ids);
   if (out.empty()) return;
-  run_in_batches({*this}, {x, expert_ids, expert_weights, out}, cpu::Machine(context));
+  run_in_batches(experts, {x, expert_ids, expert_weights, out}, cpu::Machine(context));
 }
 
 }  // namespace cubemm

@@ -5,7 +5,6 @@
 #include <cstdlib>
 #include <vector>
 
-#include "cpu/pack/panel.hpp"
 #include "cubemm/core/limits.hpp"
 
 namespace cubemm {
@@ -48,8 +47,7 @@ Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer,
 
 Extent packed_extent(const Operand& packed) {
   const ConstView& stack = packed.elements;
-  const int64_t total = packed.packed.value_or(PackedRows{}).total;
-  const int64_t bytes = cpu::PackedLayout(stack.type, total, stack.cols).bytes;
+  const int64_t bytes = packed.packed.value_or(PackedRows{}).matrix_bytes;
   return extent_of({stack.data, DType::kInt8, stack.groups, 1, bytes, stack.group_stride, 0, 1});
 }
 

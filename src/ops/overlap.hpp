@@ -19,6 +19,10 @@ struct Extent {
 /// `stride` says which of the outer axes' strides is this view's.
 Extent extent_of(const ConstView& view, std::span<const BatchAxis> outer = {},
                  int64_t BatchAxis::* stride = &BatchAxis::c_stride);
+inline Extent extent_of(std::span<const std::byte> bytes) {
+  const auto first = reinterpret_cast<uintptr_t>(bytes.data());
+  return bytes.empty() ? Extent{} : Extent{first, first + bytes.size()};
+}
 /// All of each matrix that a packed operand has rows of.
 Extent packed_extent(const Operand& packed);
 bool overlaps_itself(const ConstView& out, std::span<const BatchAxis> outer = {});

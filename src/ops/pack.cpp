@@ -35,13 +35,10 @@ int64_t packed_bytes(DType type, int64_t groups, int64_t rows, int64_t k) {
 
 Operand packed_view(std::span<const uint8_t> memory, DType type, int64_t groups, int64_t rows,
                     int64_t k) {
-  if (const int64_t bytes = packed_bytes(type, groups, rows, k); std::ssize(memory) < bytes) {
-    fail("memory has ", memory.size(), " bytes; expected at least ", bytes,
-         ", as packed_bytes says");
-  }
-  Operand packed(
-      ConstView{memory.data(), type, groups, rows, k, cpu::PackedLayout(type, rows, k).bytes});
-  packed.packed = {0, rows};
+  check_packed_memory(memory, packed_bytes(type, groups, rows, k));
+  const int64_t matrix_bytes = cpu::PackedLayout(type, rows, k).bytes;
+  Operand packed(ConstView{memory.data(), type, groups, rows, k, matrix_bytes});
+  packed.packed = {0, rows, matrix_bytes};
   return packed;
 }
 
@@ -73,20 +70,7 @@ PackedWeights::PackedWeights(const Operand& weights, const Context& context) {
 
 void unpack(const Operand& packed, const View& elements, const View& scales,
             const Context& context) {
-  if (!packed.packed) fail<TypeError>("w is not packed; expected what pack returns");
-  check_operand("w", packed);
-  if (elements.type != packed.type()) {
-    fail<TypeError>("elements is ", name_of(elements.type), "; expected ", name_of(packed.type()));
-  }
-  check_shape("elements", elements, packed.groups(), packed.rows(), packed.k());
-  check_operand("elements", {elements, scales});
-  check_contiguous_rows("elements", elements);
-  check_apart("elements", extent_of(elements), packed);
-  if (is_mx(packed.type())) {
-    check_contiguous_rows("scales", scales);
-    check_apart("scales", extent_of(scales), packed);
-    check_apart("scales", extent_of(scales), elements);
-  }
+  check_unpack(packed, elements, scales);
   const cpu::Machine machine(context);
   share_panels(machine.threads, packed, [&](int64_t group, int64_t first, const Operand& rows) {
     cpu::unpack_rows(machine.routines(), rows, 0,

@@ -27,6 +27,11 @@ enum class Gating : uint8_t {
   kSquaredRelu,  // relu(up)^2, with no gate
 };
 
+inline constexpr float kGptOssSlope = 1.702F;
+/// GELU's tanh form is x sigmoid(a x + b x^3), since (1 + tanh(u)) / 2 is sigmoid(2u).
+inline constexpr float kTanhGeluLinear = 1.59576912F;  // 2 sqrt(2 / pi)
+inline constexpr float kTanhGeluCubic = kTanhGeluLinear * 0.044715F;
+
 struct Gate {
   Gating gating = Gating::kNone;
   float limit = std::numeric_limits<float>::infinity();
@@ -34,7 +39,7 @@ struct Gate {
   bool is_interleaved = false;
 
   /// Consecutive rows of the weights that feed one output.
-  int64_t rows_per_output() const { return is_interleaved ? 2 : 1; }
+  constexpr int64_t rows_per_output() const { return is_interleaved ? 2 : 1; }
 };
 
 /// Sends row i of a result to row `rows[i]` of the output.

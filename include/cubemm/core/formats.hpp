@@ -1,8 +1,11 @@
 // The format table: how each type stores its elements and scales. docs/extending.md adds a row.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <limits>
 #include <string_view>
 
 #include "cubemm/core/math.hpp"
@@ -62,6 +65,22 @@ struct Element {
   /// Whether every value, counted in units, fits an int8.
   constexpr bool is_integral() const { return bits == 4 || twos_complement; }
 
+  /// The reference decoder, for elements that have scales.
+  constexpr double value(uint8_t code) const {
+    const double unit = 1.0 / (1 << -unit_exponent());
+    if (bits == 4) return nibble_units[code % 16] * unit;
+    if (twos_complement) return static_cast<int8_t>(code) * unit;
+    const int magnitude = code & (sign_bit() - 1);
+    const int doublings = std::max((magnitude >> mantissa_bits) - 1, 0);
+    double size = (magnitude - (doublings << mantissa_bits)) * unit * (1 << doublings);
+    if (magnitude > largest_code) {
+      using Limits = std::numeric_limits<double>;
+      size =
+          has_infinity && magnitude == largest_code + 1 ? Limits::infinity() : Limits::quiet_NaN();
+    }
+    return (code & sign_bit()) != 0 ? -size : size;
+  }
+
   bool operator==(const Element&) const = default;
 };
 
@@ -116,6 +135,14 @@ inline constexpr std::array kFormatTable{
     Format{DType::kGgufMxfp4, "gguf_mxfp4", kE2M1Element, ScaleLayout::kGguf},
 };
 inline constexpr int kDTypeCount = kFormatTable.size();
+static_assert(
+    [] {
+      for (int row = 0; row < kDTypeCount; ++row) {
+        if (kFormatTable[row].type != static_cast<DType>(row)) return false;
+      }
+      return true;
+    }(),
+    "kFormatTable follows the order of DType.");
 
 /// A table with one entry for each type.
 template <class Entry>
@@ -154,7 +181,10 @@ constexpr int64_t unit_bytes(DType type) { return format_of(type).unit_bytes; }
 constexpr int64_t block_count(int64_t k) { return ceil_div(k, kScaleBlock); }
 
 /// The reference decoders: the value of an element code before scaling, and of an e8m0 code.
-double element_value(DType type, uint8_t code);
-double scale_value(uint8_t code);
+constexpr double element_value(DType type, uint8_t code) { return element_of(type).value(code); }
+constexpr double scale_value(uint8_t code) {
+  if (code == kNanScale) return std::numeric_limits<double>::quiet_NaN();
+  return std::bit_cast<double>(static_cast<uint64_t>(code - kScaleBias + 1023) << 52);
+}
 
 }  // namespace cubemm

@@ -111,6 +111,7 @@ auto view(T* data, int64_t rows, int64_t cols) {
 struct PackedRows {
   int64_t first = 0;
   int64_t total = 0;
+  int64_t matrix_bytes = 0;  // of all `total` rows
 
   bool operator==(const PackedRows&) const = default;
 };

@@ -1,4 +1,4 @@
-// The tile loop: what one core does in any product, on either engine.
+// The tile loop: what one core does in any product, on any engine.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace cubemm {
 /// where each lies. Calls `begin_problem(problem)` whenever the problem changes, and then
 /// `run_tile(place, next)`. `next` is the tile that will probably follow, to prefetch for.
 template <class Scheduler, class Queue, class BeginProblem, class RunTile>
-void run_tiles(const Scheduler& scheduler, Queue& queue, int worker,
+constexpr void run_tiles(const Scheduler& scheduler, Queue& queue, int worker,
                const BeginProblem& begin_problem, const RunTile& run_tile) {
   int64_t problem = -1;
   while (const std::optional<TileRange> claimed = queue.claim(worker)) {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "cubemm/core/error.hpp"
-#include "cubemm/core/math.hpp"
 #include "cubemm/core/shape.hpp"
+#include "cubemm/schedule/group_tiles.hpp"
 #include "cubemm/schedule/tiles.hpp"
 
 namespace cubemm {
@@ -37,7 +37,7 @@ class BlockSchedulerGroupedMatmul {
     if (params.mL1 <= 0 || params.nL1 <= 0) {
       fail("the L1 tile is ", params.mL1, " x ", params.nL1, "; expected positive sizes");
     }
-    const int64_t n_tiles = ceil_div(shape.n, params.nL1);
+    const GroupTiles<int64_t> tiles{shape.m, shape.n, params.mL1, params.nL1};
     const auto band_cost = [&](int64_t rows) {
       if (rows == 0) return 0.0;
       return static_cast<double>(std::max(rows, params.memoryBoundRows)) *
@@ -45,9 +45,9 @@ class BlockSchedulerGroupedMatmul {
     };
     const int64_t full_bands = shape.m / params.mL1;
     const Group& group =
-        groups_.emplace_back(Group{shape, params, n_tiles, tile_count_, cost_,
-                                   band_cost(params.mL1), band_cost(shape.m % params.mL1)});
-    tile_count_ += ceil_div(shape.m, params.mL1) * n_tiles;
+        groups_.emplace_back(Group{tiles, shape.k, tile_count_, cost_, band_cost(params.mL1),
+                                   band_cost(shape.m % params.mL1)});
+    tile_count_ += tiles.count();
     cost_ += static_cast<double>(full_bands) * group.full_band_cost + group.last_band_cost;
   }
 
@@ -57,15 +57,10 @@ class BlockSchedulerGroupedMatmul {
   int64_t GetBlockNum(int64_t blockNum) const { return std::min(tile_count_, blockNum); }
 
   Tile GetTile(int64_t tileIdx) const {
-    const auto group = last_group_where([&](const Group& g) { return g.first_tile <= tileIdx; });
-    const int64_t local = tileIdx - group->first_tile;
-    const int64_t row = local / group->n_tiles * group->params.mL1;
-    const int64_t col = local % group->n_tiles * group->params.nL1;
-    return {group - groups_.begin(),
-            row,
-            col,
-            {std::min(group->params.mL1, group->shape.m - row),
-             std::min(group->params.nL1, group->shape.n - col), group->shape.k}};
+    const auto group = last_group_where(groups_.begin(), groups_.end(),
+                                        [&](const Group& g) { return g.first_tile <= tileIdx; });
+    const Region region = group->tiles[tileIdx - group->first_tile];
+    return {group - groups_.begin(), region.row, region.col, {region.rows, region.cols, group->k}};
   }
 
   TilePlace locate(int64_t tileIdx) const {
@@ -82,35 +77,29 @@ class BlockSchedulerGroupedMatmul {
   /// Storing an output costs about as much as this many multiply-adds.
   static constexpr int64_t kStoreCost = 32;
 
-  /// A band is one row of tiles.
   struct Group {
-    GemmShape shape;
-    Params params;
-    int64_t n_tiles;
+    GroupTiles<int64_t> tiles;
+    int64_t k;
     int64_t first_tile;
     double cost_before;
     double full_band_cost;
     double last_band_cost;
   };
 
-  /// An empty group starts where the next one does, so taking the last match skips it.
-  template <class Predicate>
-  std::vector<Group>::const_iterator last_group_where(Predicate starts_by) const {
-    return std::partition_point(groups_.begin(), groups_.end(), starts_by) - 1;
-  }
-
   int64_t first_tile_of(int64_t block, int64_t blocks) const {
     if (block == 0) return 0;
     if (block == blocks || tile_count_ == 0) return tile_count_;
     const double target = cost_ * static_cast<double>(block) / static_cast<double>(blocks);
-    const auto group = last_group_where([&](const Group& g) { return g.cost_before <= target; });
+    const auto group = last_group_where(groups_.begin(), groups_.end(),
+                                        [&](const Group& g) { return g.cost_before <= target; });
     const double into_group = target - group->cost_before;
-    const int64_t full_bands = group->shape.m / group->params.mL1;
+    const int64_t full_bands = group->tiles.m / group->tiles.tile_rows;
     const double past_full = into_group - static_cast<double>(full_bands) * group->full_band_cost;
     const double bands = past_full > 0 && group->last_band_cost > 0
                              ? static_cast<double>(full_bands) + past_full / group->last_band_cost
                              : into_group / group->full_band_cost;
-    return group->first_tile + std::llround(bands * static_cast<double>(group->n_tiles));
+    return group->first_tile +
+           std::llround(bands * static_cast<double>(group->tiles.tiles_per_band()));
   }
 
   std::vector<Group> groups_;

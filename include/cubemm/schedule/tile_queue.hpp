@@ -78,12 +78,13 @@ class TileQueue {
   TileRange unshared_;  // a single worker needs no OwnTiles, and so no allocation
 };
 
-/// Gives one worker every `workers`-th tile from its own index on, as an Ascend launch does.
+/// Gives one worker every `workers`-th tile from its own index on, as an Ascend or CUDA launch
+/// does.
 class RoundRobin {
  public:
-  RoundRobin(int64_t tiles, int64_t workers) : tiles_(tiles), workers_(workers) {}
+  constexpr RoundRobin(int64_t tiles, int64_t workers) : tiles_(tiles), workers_(workers) {}
 
-  std::optional<TileRange> claim(int worker) {
+  constexpr std::optional<TileRange> claim(int worker) {
     const int64_t tile = worker + workers_ * round_++;
     return tile < tiles_ ? std::optional(TileRange{tile, tile + 1}) : std::nullopt;
   }

@@ -56,15 +56,12 @@ CUBEMM_INLINE F32 activate(Activation activation, F32 x) {
 
 /// NaN passes through the limit.
 CUBEMM_INLINE F32 apply_gate(const Gate& how, F32 gate, F32 up) {
-  constexpr float kGptOssSlope = 1.702F;
   const auto limit = splat<F32>(how.limit);
   gate = min(limit, gate);
   up = max(-limit, min(limit, up));
   if (how.gating == Gating::kGeGlu) {
-    // (1 + tanh(u)) / 2 is sigmoid(2u), and GELU's tanh form has u = sqrt(2 / pi) (x + 0.044715
-    // x^3).
-    constexpr float kTwiceU[]{1.59576912F, 1.59576912F * 0.044715F};
-    return gate * sigmoid(gate * polynomial(gate * gate, kTwiceU)) * up;
+    constexpr float kSlope[]{kTanhGeluLinear, kTanhGeluCubic};
+    return gate * sigmoid(gate * polynomial(gate * gate, kSlope)) * up;
   }
   const bool is_gpt_oss = how.gating == Gating::kGptOss;
   return gate * sigmoid(is_gpt_oss ? kGptOssSlope * gate : gate) * (is_gpt_oss ? up + 1 : up);
