@@ -6,6 +6,7 @@
 #include "cubemm/core/limits.hpp"
 #include "cubemm/cpu/context.hpp"
 #include "cubemm/cpu/isa.hpp"
+#include "cubemm/ops/attention.hpp"
 #include "cubemm/ops/linear.hpp"
 #include "cubemm/ops/matmul.hpp"
 #include "cubemm/ops/moe.hpp"

@@ -61,6 +61,22 @@ struct StoreJob {
   const int32_t* out_rows = nullptr;  // if set, row i goes to this row of `out`'s memory
 };
 
+/// Takes a block of attention's scores into each row's running softmax. Strides are multiples
+/// of 16.
+struct SoftmaxJob {
+  Totals scores;  // become e^(scale * score + mask - largest)
+  int64_t rows;
+  int64_t cols;
+  float scale;
+  /// With the scores' stride, and -infinity from `cols` to a multiple of 16. Its rows repeat.
+  const float* mask;
+  int64_t mask_rows;
+  float* largest;  // of each row's masked scores so far
+  // These two are kept relative to that.
+  float* totals;
+  Totals sums;
+};
+
 /// An instruction set's routines for everything but multiplying.
 struct RowRoutines {
   /// Takes any strides. The region starts on a block, and fits the chunk.
@@ -85,6 +101,7 @@ struct RowRoutines {
   void (*store)(const StoreJob& job);
   /// Adds `sums.rows` rows of totals, each times its weight, to the rows that `scatter` names.
   void (*add_rows)(const Totals& totals, Scatter scatter, const View& sums);
+  void (*softmax)(const SoftmaxJob& job);
   /// Reads every cache line, as fast as this instruction set can.
   void (*read_memory)(const uint8_t* data, int64_t bytes);
 };

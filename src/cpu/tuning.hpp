@@ -226,4 +226,15 @@ inline constexpr int64_t kLeastCachedColumns = 256;
 inline constexpr int64_t kSumsAtOnce = 16 << 10;
 }  // namespace experts
 
+/// How attention is cut up.
+namespace attending {
+/// A tile's queries times its heads. Each tile packs the keys and values again, which this repays.
+inline constexpr int64_t kTileRows = 256;
+/// Under a causal mask or a window, a tile computes about this many hidden scores for each query.
+inline constexpr int64_t kTileQueries = 64;
+/// A block's scores stay in L2, and so do its keys and values.
+inline constexpr int64_t kBlockScores = 48 << 10;
+inline constexpr int64_t kMostBlockKeys = 1024;
+}  // namespace attending
+
 }  // namespace cubemm::cpu

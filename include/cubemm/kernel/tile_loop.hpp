@@ -12,7 +12,7 @@ namespace cubemm {
 /// `run_tile(place, next)`. `next` is the tile that will probably follow, to prefetch for.
 template <class Scheduler, class Queue, class BeginProblem, class RunTile>
 constexpr void run_tiles(const Scheduler& scheduler, Queue& queue, int worker,
-               const BeginProblem& begin_problem, const RunTile& run_tile) {
+                         const BeginProblem& begin_problem, const RunTile& run_tile) {
   int64_t problem = -1;
   while (const std::optional<TileRange> claimed = queue.claim(worker)) {
     const TilePlace place = scheduler.locate(claimed->begin);
