@@ -90,3 +90,5 @@ $(VENV)/%.stamp: pyproject.toml $(VENV)/pip.stamp
 
 clean:
 	rm -rf build $(VENV) python/cubemm/*.so
+
+include integrations/ggml/llama.mk

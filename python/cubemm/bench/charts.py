@@ -11,6 +11,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from cubemm.bench.calls import CallResult
+from cubemm.bench.llama import LlamaResult
 from cubemm.bench.products import ProductResult
 from cubemm.bench.report import describe_processor
 
@@ -48,6 +49,36 @@ def draw_dense(results: Sequence[CallResult], file: Path) -> None:
         axes.set(xlim=(min(0.5, axes.get_xlim()[0]), None), ylim=(len(classes) - 0.5, -0.5))
     figure.suptitle(describe_processor(), fontsize="medium", parse_math=False)
     figure.supxlabel("Speed over the best peer. Red crosses are losses; bars are geometric means.")
+    _save(figure, file)
+
+
+def draw_models(results: Sequence[LlamaResult], file: Path) -> None:
+    """One panel for each test: every engine's tokens a second on each model."""
+    tests = list(dict.fromkeys(result.test for result in results))
+    engines = list(results[0].tokens_per_second)
+    figure = Figure(
+        figsize=(4.8 * len(tests), 1.4 + 0.8 * len(results) / len(tests)), layout="constrained"
+    )
+    for axes, test in zip(figure.subplots(1, len(tests), sharey=True), tests, strict=True):
+        rows = [result for result in results if result.test == test]
+        for index, engine in enumerate(engines):
+            places = [row + 0.8 * (index + 0.5) / len(engines) - 0.4 for row in range(len(rows))]
+            speeds = [row.tokens_per_second[engine] for row in rows]
+            bars = axes.barh(
+                places, speeds, 0.75 / len(engines), color=f"C{index}" if index else _WIN
+            )
+            axes.bar_label(bars, fmt="%.0f", padding=2, fontsize="small")
+        work = "Reading a prompt of" if test.startswith("pp") else "Generating"
+        axes.set_title(f"{work} {test[2:]} tokens", fontsize="medium")
+        axes.set_yticks(range(len(rows)), [row.model for row in rows], parse_math=False)
+        axes.set(xlabel="tokens a second", ylim=(len(rows) - 0.5, -0.5))
+        axes.margins(x=0.1)
+    legend = figure.legend(
+        axes.containers, engines, loc="outside lower center", ncols=3, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    figure.suptitle(describe_processor(), fontsize="medium", parse_math=False)
     _save(figure, file)
 
 

@@ -4,7 +4,7 @@ import argparse
 import functools
 from dataclasses import fields
 
-from cubemm.bench import awkward, conversions, dense, moe, products, real, suite, sweep
+from cubemm.bench import awkward, conversions, dense, llama, moe, products, real, suite, sweep
 
 _SUITES: dict[str, type[suite.Suite]] = {
     "projection": products.Projection,
@@ -15,6 +15,7 @@ _SUITES: dict[str, type[suite.Suite]] = {
     "dense": dense.Dense,
     "sweep": sweep.Sweep,
     "conversions": conversions.Conversions,
+    "llama": llama.Llama,
 }
 
 
