@@ -30,6 +30,14 @@ bool is_wanted_by_a_gpu(const ggml_tensor& node) {
          });
 }
 
+/// Blocks that are read in place must be transposed for the kernels, which takes two rows for each
+/// matrix to repay. With fewer, ggml's own dot products are faster.
+bool is_too_small_in_place(const ggml_tensor& node) {
+  const ggml_tensor& w = *node.src[0];
+  return w.buffer != nullptr && is_in_host_memory(w) && ggml_is_quantized(w.type) &&
+         ggml_nrows(&node) < 2 * w.ne[2] * w.ne[3];
+}
+
 /// The matrix at `index` of axes 2 and 3.
 View matrix_at(const ggml_tensor& tensor, int64_t index) {
   View matrix = matrix_of(tensor);
@@ -116,7 +124,7 @@ bool takes_product(const ggml_tensor& node) {
   // ggml has a fast transform for a Hadamard matrix.
   if (node.op == GGML_OP_MUL_MAT && ggml_get_op_params_i32(&node, 1) != GGML_HINT_NONE)
     return false;
-  return !is_wanted_by_a_gpu(node);
+  return !is_too_small_in_place(node) && !is_wanted_by_a_gpu(node);
 }
 
 std::optional<DType> rounding_of(const ggml_tensor& node) {

@@ -1,4 +1,4 @@
-"""Small models, and llama.cpp's tools with and without the plug-in. `make test-llama` runs these."""
+"""Small models, and llama.cpp's tools with and without the plug-in."""
 
 import os
 import subprocess

@@ -151,6 +151,8 @@ TEST(BesideAGpu, WeightsStayInPlaceAndLongPromptsAreOffloaded) {
   Product few(plugin, 31, {gpu, plugin});
   EXPECT_EQ(few.device_of(few.out), plugin);
   EXPECT_LT(few.error(), 0.1);
+  const Product one(plugin, 1, {gpu, plugin});
+  EXPECT_EQ(one.device_of(one.out), cpu_device());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-"""A small MoE model with random weights and a real model's vocabulary, and a LoRA adapter for it."""
+"""A small random MoE model with a real model's vocabulary, and a LoRA adapter for it."""
 
 import gguf
 import numpy as np

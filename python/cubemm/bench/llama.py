@@ -1,4 +1,4 @@
-"""The llama suite: whole models in llama-bench, with the plug-in, without it, and in other engines."""
+"""The llama suite: whole models in llama-bench, with the plug-in, without it, and in others."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class Llama(Suite):
     """Whole GGUF models in llama-bench, with and without the plug-in."""
 
     gguf: Sequence[Path] = option((), "the models", nargs="+", type=Path)
-    llama: Path = option(Path("build/llama"), "what `make llama` built", type=Path)
+    llama: str = option("build/llama", "the folder that `make llama` filled")
     engine: Sequence[str] = option(
         (), "another engine's llama-bench and its options", action="append", metavar="NAME=COMMAND"
     )
@@ -62,7 +62,7 @@ class Llama(Suite):
             draw_models(results, self.chart)
 
     def _engines(self) -> dict[str, _Engine]:
-        bench, plugin = self.llama / "bin/llama-bench", self.llama / "libggml-cubemm.so"
+        bench, plugin = Path(self.llama, "bin/llama-bench"), Path(self.llama, "libggml-cubemm.so")
         if not (bench.is_file() and plugin.is_file()):
             raise ValueError(f"{self.llama} lacks llama-bench or the plug-in; run `make llama`")
         engines = {
