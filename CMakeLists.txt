@@ -6,6 +6,7 @@ project(
   LANGUAGES CXX)
 
 option(CUBEMM_TESTS "Build the C++ tests, examples and benchmark" OFF)
+option(CUBEMM_LLAMA "Build the llama.cpp plug-in, as `make llama` does" OFF)
 option(CUBEMM_PYTHON "Build the Python extension" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -68,4 +69,7 @@ if(CUBEMM_TESTS)
   add_subdirectory(tests/cpp)
   add_subdirectory(examples)
   add_subdirectory(bench)
+endif()
+if(CUBEMM_LLAMA)
+  add_subdirectory(integrations/ggml)
 endif()

@@ -70,7 +70,8 @@ extension: configure
 	cmake --build --preset dev --target _core
 
 configure: $(VENV)/build.stamp
-	cmake --preset dev -DCUBEMM_TESTS=$(if $(filter test lint,$(MAKECMDGOALS)),ON,OFF)
+	cmake --preset dev -DCUBEMM_TESTS=$(if $(filter test lint,$(MAKECMDGOALS)),ON,OFF) \
+	  -DCUBEMM_LLAMA=OFF
 
 $(VENV)/pip.stamp:
 	$(PYTHON) -m venv $(VENV)

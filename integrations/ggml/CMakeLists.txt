@@ -1,14 +1,6 @@
 # The llama.cpp plug-in. `make llama` builds llama.cpp first, and then this.
-cmake_minimum_required(VERSION 3.24)
-project(ggml-cubemm LANGUAGES CXX)
-
 set(LLAMA_SOURCE "" CACHE PATH "llama.cpp's source tree")
 set(LLAMA_BUILD "" CACHE PATH "Its build folder, with shared libraries")
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-add_subdirectory(../.. cubemm EXCLUDE_FROM_ALL)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 add_library(host INTERFACE)
 target_include_directories(host SYSTEM INTERFACE ${LLAMA_SOURCE}/ggml/include ${LLAMA_SOURCE}/ggml/src
@@ -17,7 +9,7 @@ target_link_libraries(host INTERFACE ${LLAMA_BUILD}/bin/libggml.so ${LLAMA_BUILD
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_library(ggml-cubemm MODULE ${sources})
-target_compile_options(ggml-cubemm PRIVATE -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+target_compile_options(ggml-cubemm PRIVATE -Wno-missing-field-initializers)
 target_link_libraries(ggml-cubemm PRIVATE cubemm::cpu host OpenMP::OpenMP_CXX)
 # It is never unloaded, since threads keep workspace that its code must free.
 target_link_options(ggml-cubemm PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,nodelete LINKER:-z,defs)
@@ -25,8 +17,6 @@ target_link_options(ggml-cubemm PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,node
 set_target_properties(ggml-cubemm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${LLAMA_BUILD}
                                              CXX_VISIBILITY_PRESET hidden SKIP_BUILD_RPATH ON)
 
-option(PLUGIN_TESTS "Build the plug-in's tests" OFF)
-if(PLUGIN_TESTS)
-  enable_testing()
+if(CUBEMM_TESTS)
   add_subdirectory(../../tests/ggml tests)
 endif()

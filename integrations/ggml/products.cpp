@@ -31,11 +31,11 @@ bool is_wanted_by_a_gpu(const ggml_tensor& node) {
 }
 
 /// Blocks that are read in place must be transposed for the kernels, which takes two rows for each
-/// matrix to repay. With fewer, ggml's own dot products are faster.
+/// expert to repay, or four for one matrix. With fewer, ggml's own dot products are faster.
 bool is_too_small_in_place(const ggml_tensor& node) {
   const ggml_tensor& w = *node.src[0];
   return w.buffer != nullptr && is_in_host_memory(w) && ggml_is_quantized(w.type) &&
-         ggml_nrows(&node) < 2 * w.ne[2] * w.ne[3];
+         ggml_nrows(&node) < std::max<int64_t>(2 * w.ne[2] * w.ne[3], 4);
 }
 
 /// The matrix at `index` of axes 2 and 3.

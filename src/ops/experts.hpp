@@ -1,4 +1,4 @@
-// An MoE layer as the products that its weights take part in, for either engine.
+// An MoE layer as the products that its weights take part in.
 #pragma once
 
 #include "cubemm/core/product.hpp"

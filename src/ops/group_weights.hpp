@@ -1,4 +1,4 @@
-// The weights of a grouped call, and the checks of the call that both engines make.
+// The weights of a grouped call, and the checks of what meets them.
 #pragma once
 
 #include <optional>

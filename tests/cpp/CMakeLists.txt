@@ -42,7 +42,7 @@ if(QEMU AND NOT "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_RELEASE}" MATCHES -fsaniti
     string(REGEX MATCH "^[^ ]+" cpu ${row})
     string(REPLACE "${cpu} " "" kernels ${row})
     add_test(NAME Qemu.${cpu} COMMAND ${QEMU} -cpu ${cpu} $<TARGET_FILE:cubemm_tests>
-                                      --gtest_filter=Kernels.*:Conversions.*:Linear.*:Matmul.*:Moe.*:Fuzz*.*)
+                                      --gtest_filter=Kernels.*:Conversions.*:Linear.*:Matmul.*:Moe.*:Attention.*:Fuzz*.*)
     set_tests_properties(Qemu.${cpu} PROPERTIES ENVIRONMENT "EXPECTED_KERNELS=${kernels}")
   endforeach()
 endif()

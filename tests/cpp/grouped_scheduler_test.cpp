@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <array>
 #include <random>
 
 namespace cubemm::test {
@@ -34,20 +33,6 @@ TEST(GroupedScheduler, CoversEachOutputOnce) {
     }
     for (const auto& counts : visits) ASSERT_EQ(counts, std::vector(counts.size(), 1));
   }
-}
-
-TEST(GroupTiles, GoDownEachWindowOfBandsFirst) {
-  const GroupTiles<int> tiles{/*m=*/9, /*n=*/7, /*tile_rows=*/2, /*tile_cols=*/4,
-                              /*window_bands=*/3};
-  std::vector<std::array<int64_t, 4>> regions;
-  for (int tile = 0; tile < tiles.count(); ++tile) {
-    const auto [row, col, rows, cols] = tiles[tile];
-    regions.push_back({row, col, rows, cols});
-  }
-  const decltype(regions) expected{{0, 0, 2, 4}, {2, 0, 2, 4}, {4, 0, 2, 4}, {0, 4, 2, 3},
-                                   {2, 4, 2, 3}, {4, 4, 2, 3}, {6, 0, 2, 4}, {8, 0, 1, 4},
-                                   {6, 4, 2, 3}, {8, 4, 1, 3}};
-  EXPECT_EQ(regions, expected);
 }
 
 }  // namespace

@@ -10,4 +10,4 @@ set_target_properties(plugin_tests PROPERTIES ENABLE_EXPORTS ON)
 
 # The plug-in reads its settings once, so each test needs the process of its own that this gives it.
 include(GoogleTest)
-gtest_discover_tests(plugin_tests)
+gtest_discover_tests(plugin_tests TEST_PREFIX Plugin.)

@@ -1,4 +1,4 @@
-// The tile loop: what one core does in any product, on any engine.
+// The tile loop: what one core does in any product, on either engine.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The index arithmetic of grouped scheduling. It is constexpr, so that GPU code can call it too.
+// The index arithmetic of grouped scheduling.
 #pragma once
 
 #include <algorithm>
@@ -7,15 +7,14 @@
 
 namespace cubemm {
 
-/// One group's [m, n] output, cut into tiles. A band is one row of tiles. Tiles are numbered down
-/// a window of bands, then along N, and then window by window.
+/// One group's [m, n] output, cut into tiles. A band is one row of tiles. Tiles are numbered along
+/// N first.
 template <class Index>
 struct GroupTiles {
   Index m = 0;
   Index n = 0;
   Index tile_rows = 1;
   Index tile_cols = 1;
-  Index window_bands = 1;
 
   constexpr Index bands() const { return m > 0 ? (m - 1) / tile_rows + 1 : 0; }
   constexpr Index tiles_per_band() const { return n > 0 ? (n - 1) / tile_cols + 1 : 0; }
@@ -23,12 +22,8 @@ struct GroupTiles {
 
   constexpr Region operator[](Index tile) const {
     const Index across = tiles_per_band();
-    const Index first_band = tile / (window_bands * across) * window_bands;
-    const Index in_window = tile - first_band * across;
-    const Index height = window_bands > 1 ? std::min(window_bands, bands() - first_band) : 1;
-    const Index column = height > 1 ? in_window / height : in_window;
-    const Index row = (first_band + in_window - column * height) * tile_rows;
-    const Index col = column * tile_cols;
+    const Index row = tile / across * tile_rows;
+    const Index col = tile % across * tile_cols;
     return {row, col, std::min(tile_rows, m - row), std::min(tile_cols, n - col)};
   }
 };

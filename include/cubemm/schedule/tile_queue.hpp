@@ -78,8 +78,7 @@ class TileQueue {
   TileRange unshared_;  // a single worker needs no OwnTiles, and so no allocation
 };
 
-/// Gives one worker every `workers`-th tile from its own index on, as an Ascend or CUDA launch
-/// does.
+/// Gives one worker every `workers`-th tile from its own index on, as an Ascend launch does.
 class RoundRobin {
  public:
   constexpr RoundRobin(int64_t tiles, int64_t workers) : tiles_(tiles), workers_(workers) {}

@@ -1,0 +1,2 @@
+# CI builds llama.cpp unoptimised to save time, apart from ggml, which does the arithmetic.
+add_compile_options(-O2)
