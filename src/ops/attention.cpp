@@ -12,11 +12,9 @@ namespace {
 
 void check_attention(const ConstView& q, const ConstView& k, const ConstView& v, const View& out,
                      const AttentionOptions& options) {
-  const Extent written = [&] {
-    check_float("out", out);
-    check_output("out", out, q.groups, q.rows, v.cols);
-    return extent_of(out);
-  }();
+  check_float("out", out);
+  check_output("out", out, q.groups, q.rows, v.cols);
+  const Extent written = extent_of(out);
   const auto check_input = [&](const char* name, const ConstView& input, int64_t groups,
                                int64_t rows, int64_t cols) {
     check_float(name, input);

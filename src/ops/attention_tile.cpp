@@ -87,15 +87,15 @@ class Tile {
   /// Fills the block's mask, and returns the part of the block that any query sees.
   Span read_mask(Span block) const {
     const std::optional<ConstView>& given = all_.options.mask;
-    float* highest = mask_ + queries_.length * stride_;  // of each column, where NaN counts as 0
-    std::fill_n(highest, block.length, kHidden);
+    float* is_seen = mask_ + queries_.length * stride_;  // 1 or 0, as floats so that it vectorises
+    std::fill_n(is_seen, block.length, 0.0F);
     for (int64_t row = 0; row < queries_.length; ++row) {
       float* mask = mask_ + row * stride_;
       const Span seen = seen_by(queries_.first + row);
       const int64_t first = std::clamp<int64_t>(seen.first - block.first, 0, block.length);
       const int64_t end = std::clamp<int64_t>(seen.end() - block.first, first, block.length);
       std::fill(mask, mask + first, kHidden);
-      if (given) {
+      if (given && first < end) {
         const ConstView own = given->group(given->groups > 1 ? heads_.first : 0);
         read_floats(machine_.routines(),
                     own.slice(queries_.first + row, block.first + first, 1, end - first),
@@ -105,13 +105,13 @@ class Tile {
       }
       std::fill(mask + end, mask + round_up(block.length, kLineColumns), kHidden);
       for (int64_t col = first; col < end; ++col) {
-        highest[col] = mask[col] == kHidden ? highest[col] : 0;
+        is_seen[col] = mask[col] == kHidden ? is_seen[col] : 1;
       }
     }
     int64_t first = 0;
     int64_t end = block.length;
-    while (end > 0 && highest[end - 1] == kHidden) --end;
-    while (first < end && highest[first] == kHidden) ++first;
+    while (end > 0 && is_seen[end - 1] == 0) --end;
+    while (first < end && is_seen[first] == 0) ++first;
     first -= first % kLineColumns;
     return {block.first + first, end - first};
   }

@@ -119,6 +119,21 @@ TEST(Attention, AddsAMaskAndSkipsWhatItHides) {
   }
 }
 
+TEST(Attention, WritesAnyFloatTypeWithAnyStrides) {
+  const Problem problem{2, 1, 3, 20, 8, 5};
+  const Matrix mask = Matrix::random(DType::kFloat32, 3, 20);
+  const AttentionOptions options{.mask = mask.view(), .is_causal = true};
+  for (const DType type : kFloats) {
+    const Matrix columns(type, 5, 6);
+    View out = columns.view().transposed().slice_rows(0, 3);
+    out.groups = 2;
+    out.group_stride = out.row_stride;
+    out.row_stride *= 2;
+    attention(heads_of(problem.q, 2), problem.k.view(), problem.v.view(), out, options);
+    EXPECT_TRUE(problem.expected(options).matches(columns.view().transposed()));
+  }
+}
+
 TEST(Attention, AQueryThatSeesNoKeyGivesZeros) {
   EXPECT_TRUE((Problem{2, 1, 3, 0, 4, 4}.holds({})));
   EXPECT_TRUE((Problem{2, 2, 9, 4, 4, 4}.holds({.is_causal = true})));

@@ -84,7 +84,9 @@ void expect_stock_results(const Design& design, bool is_fused) {
   EXPECT_EQ(ours.computes_fused(), is_fused);
   EXPECT_FALSE(stock.computes_fused());
   EXPECT_LT(distance(ours.out, stock.out), kRounding);
-  if (design.shows_inner) EXPECT_LT(distance(ours.inner, stock.inner), kRounding);
+  if (design.shows_inner) {
+    EXPECT_LT(distance(ours.inner, stock.inner), kRounding);
+  }
 }
 
 void expect_every_gate_fused() {
