@@ -9,7 +9,7 @@
 namespace cubemm::test {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// Rows of `matrix` as heads that lie inside the positions, as in a KV cache.
 View heads_of(const Matrix& matrix, int64_t heads) {
