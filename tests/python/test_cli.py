@@ -63,5 +63,5 @@ def test_bad_usage(capsys, line, message):
 
 
 def test_errors_are_one_line(cli):
-    message = "cubemm: the moe suite has no --chart; expected projection or dense\n"
+    message = "cubemm: the moe suite has no --chart; expected projection or dense or llama\n"
     assert cli("bench moe --chart moe.svg", 1) == message
